@@ -1,0 +1,53 @@
+"""Content-based image retrieval and tagging on an Evolving Tree."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cbir.collection import Collection
+    from cbir.duplicates.groups import Duplicates
+    from cbir.errors import CbirError
+    from cbir.features.base import Feature
+    from cbir.features.embeddings import Embeddings
+    from cbir.features.neural import Neural
+    from cbir.images.load import Picture
+    from cbir.labels.options import Tag, TagOptions
+    from cbir.retrieval.query import Item
+    from cbir.retrieval.results import Hit, Request
+
+__all__ = [
+    "CbirError",
+    "Collection",
+    "Duplicates",
+    "Embeddings",
+    "Feature",
+    "Hit",
+    "Item",
+    "Neural",
+    "Picture",
+    "Request",
+    "Tag",
+    "TagOptions",
+]
+
+_HOMES = {
+    "CbirError": "errors",
+    "Collection": "collection",
+    "Duplicates": "duplicates.groups",
+    "Embeddings": "features.embeddings",
+    "Feature": "features.base",
+    "Hit": "retrieval.results",
+    "Item": "retrieval.query",
+    "Neural": "features.neural",
+    "Picture": "images.load",
+    "Request": "retrieval.results",
+    "Tag": "labels.options",
+    "TagOptions": "labels.options",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `cbir --help` does not wait for numba."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cbir' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"cbir.{_HOMES[name]}"), name)

@@ -1,0 +1,5 @@
+"""`python -m cbir` is the `cbir` command."""
+
+from cbir.cli.app import main
+
+main()

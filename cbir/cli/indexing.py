@@ -1,0 +1,222 @@
+"""Commands that build an index and look after it."""
+
+import io
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from cbir.cli.console import note, print_csv, print_json, print_table, say, short
+from cbir.cli.options import DEFAULT_INDEX, Index, Jobs, Json, Scheduler, collection_at
+
+if TYPE_CHECKING:
+    from cbir.indexing.update import UpdateReport
+
+_COUNTS = ("added", "changed", "moved", "unchanged", "missing", "skipped")
+_SHOWN = 10
+
+Folders = Annotated[
+    list[str] | None, typer.Argument(metavar="[PATH]...", help="Folders or images.")
+]
+Features = Annotated[
+    str | None,
+    typer.Option(
+        metavar="A,B",
+        help="Any of hsv, hsv-blocks, sift, c-sift, hsv-sift, rgb-sift, vlad, neural, and default (hsv,sift,vlad).",
+    ),
+]
+Model = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="Add the neural feature with this Hugging Face model or folder."
+    ),
+]
+Embeddings = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Add your own vectors, from a .npy or HDF5 file."),
+]
+Force = Annotated[bool, typer.Option("--force", help="Go on even if a whole folder is absent.")]
+
+
+def _features(names: str | None, model: str | None, embeddings: Path | None, index: Path) -> Any:
+    """Join the options into one list. A model or embeddings alone come on top of the usual ones."""
+    from cbir import Embeddings, Neural
+    from cbir.features.registry import listed
+    from cbir.store.writer import is_vacant
+
+    extras = [
+        *([Neural(model)] if model else []),
+        *([Embeddings(embeddings)] if embeddings else []),
+    ]
+    if not extras:
+        return names
+    base = (
+        listed(names or "default")
+        if names or is_vacant(index)
+        else list(collection_at(index).info().features)
+    )
+    return [name for name in base if all(name != extra.name for extra in extras)] + extras
+
+
+def print_report(report: "UpdateReport", as_json: bool) -> None:
+    """Print what an update did."""
+    for path, reason in list(report.reasons.items())[:_SHOWN]:
+        note(f"Skipped {short(path)}: {reason}")
+    if len(report.reasons) > _SHOWN:
+        note(f"... and {len(report.reasons) - _SHOWN} more, which `cbir info` lists.")
+    if report.unmatched:
+        more = ", ..." * (len(report.unmatched) > _SHOWN)
+        note(
+            f"{len(report.unmatched)} rows of the label file match no image: {', '.join(report.unmatched[:_SHOWN])}{more}"
+        )
+    counts = {name: getattr(report, name) for name in _COUNTS}
+    if report.labelled or report.unmatched:
+        counts |= {"labelled": report.labelled, "unmatched": len(report.unmatched)}
+    if as_json:
+        print_json(counts)
+    else:
+        say(", ".join(f"{count:,} {name}" for name, count in counts.items()))
+
+
+def index(
+    paths: Folders = None,
+    labels: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A CSV, TSV, JSON Lines or ImageCLEF label file."),
+    ] = None,
+    labels_from_folders: Annotated[
+        bool, typer.Option("--labels-from-folders", help="Label images with their folders' names.")
+    ] = False,
+    features: Features = None,
+    model: Model = None,
+    embeddings: Embeddings = None,
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="Leave out matching files and folders, from now on."),
+    ] = None,
+    clear_excludes: Annotated[
+        bool, typer.Option("--clear-excludes", help="Forget earlier --exclude patterns.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only count what would be done.")
+    ] = False,
+    index: Index = DEFAULT_INDEX,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    as_json: Json = False,
+) -> None:
+    """Create or update an index. With no PATH, rescan the known folders.
+
+    Example: cbir index ~/Pictures --labels labels.csv
+    """
+    report = collection_at(index, jobs, scheduler).update(
+        paths or (),
+        labels,
+        features=_features(features, model, embeddings, index),
+        labels_from_folders=labels_from_folders,
+        exclude=exclude or (),
+        clear_excludes=clear_excludes,
+        dry_run=dry_run,
+    )
+    print_report(report, as_json)
+
+
+def rebuild(
+    paths: Folders = None, features: Features = None, model: Model = None, embeddings: Embeddings = None, force: Force = False,
+    index: Index = DEFAULT_INDEX, jobs: Jobs = None, scheduler: Scheduler = None, as_json: Json = False,
+) -> None:  # fmt: skip
+    """Read every file again, keeping the labels. This mends damage and renews the vocabularies.
+
+    Example: cbir rebuild --features hsv,c-sift,vlad
+    """
+    chosen = _features(features, model, embeddings, index)
+    print_report(
+        collection_at(index, jobs, scheduler).rebuild(paths or (), features=chosen, force=force),
+        as_json,
+    )
+
+
+def _print_count(name: str, count: int, as_json: bool) -> None:
+    if as_json:
+        print_json({name: count})
+    else:
+        say(f"{count:,} {name}")
+
+
+def remove(
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Indexed folders or files.")],
+    index: Index = DEFAULT_INDEX, jobs: Jobs = None, as_json: Json = False,
+) -> None:  # fmt: skip
+    """Forget files and their labels. No file is deleted.
+
+    A file that is still in a known folder returns at the next update, unless it is excluded.
+
+    Example: cbir remove ~/Pictures/screenshots
+    """
+    _print_count("removed", collection_at(index, jobs).remove(paths), as_json)
+
+
+def prune(
+    force: Force = False, index: Index = DEFAULT_INDEX, jobs: Jobs = None, as_json: Json = False
+) -> None:
+    """Forget the files that `cbir index` found missing, and their labels.
+
+    Example: cbir index && cbir prune
+    """
+    _print_count("pruned", collection_at(index, jobs).prune(force=force), as_json)
+
+
+def verify(index: Index = DEFAULT_INDEX, as_json: Json = False) -> None:
+    """Check every byte of the index against its checksums.
+
+    Example: cbir verify --index photos.cbir
+    """
+    faults = collection_at(index).verify()
+    if as_json:
+        print_json({"ok": not faults, "faults": faults})
+    for line in () if as_json else faults or ["The index is sound."]:
+        say(line)
+    if faults:
+        raise typer.Exit(1)
+
+
+def info(index: Index = DEFAULT_INDEX, as_json: Json = False) -> None:
+    """Show what the index holds, and which files were skipped and why.
+
+    Example: cbir info --json
+    """
+    summary = collection_at(index).info()
+    if as_json:
+        print_json(summary)
+        return
+    labels = [f"{name} ({count})" for name, count in summary.labels.items()]
+    facts = {
+        "index": f"{summary.path} ({summary.bytes / 1e6:,.1f} MB)",
+        "images": f"{summary.images:,}, of which {summary.labelled:,} labelled",
+        "missing": summary.missing,
+        "pending": summary.pending and f"{summary.pending:,}; run `cbir index` to finish",
+        "folders": ", ".join(summary.folders[:_SHOWN]) + ", ..." * (len(summary.folders) > _SHOWN),
+        "excluded": ", ".join(summary.excludes),
+        "features": ", ".join(
+            f"{name} ({', '.join(map(str, settings.values()))})" if settings else name
+            for name, settings in summary.features.items()
+        ),
+        "labels": ", ".join(labels[:_SHOWN])
+        + f", and {len(labels) - _SHOWN} more" * (len(labels) > _SHOWN),
+    }
+    for name, fact in facts.items():
+        if fact:
+            say(f"{name:<9} {fact}")
+    print_table(
+        [{"skipped": short(path), "reason": reason} for path, reason in summary.skipped.items()]
+    )
+
+
+def labels(index: Index = DEFAULT_INDEX) -> None:
+    """Print all labels and captions as CSV, which `cbir index --labels` reads.
+
+    Example: cbir labels > backup.csv
+    """
+    table = io.StringIO(newline="")
+    collection_at(index).export_labels(table)
+    print_csv(table.getvalue())

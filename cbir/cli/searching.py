@@ -1,0 +1,252 @@
+"""Commands that look for pictures."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from cbir.cli.console import note, print_json, print_paths, print_table, say, short
+from cbir.cli.options import (
+    DEFAULT_INDEX,
+    Index,
+    Jobs,
+    Json,
+    Null,
+    Paths,
+    Scheduler,
+    Sheet,
+    UseFeatures,
+    at_most_one,
+    collection_at,
+)
+from cbir.errors import CbirError, UsageError
+
+if TYPE_CHECKING:
+    from cbir.retrieval.results import Hit
+
+
+def _parse_box(text: str) -> tuple[int, int, int, int]:
+    try:
+        x, y, width, height = map(int, text.split(","))
+    except ValueError as error:
+        raise UsageError(f"--box takes four whole numbers X,Y,W,H, not {text!r}") from error
+    return x, y, width, height
+
+
+def _clock(seconds: float | None) -> str:
+    return "" if seconds is None else f"{int(seconds // 60)}:{seconds % 60:04.1f}"
+
+
+def print_hits(query: str | None, hits: list["Hit"]) -> None:
+    """Print one query's hits as a table."""
+    if query:
+        say(f"{short(query)}:")
+    if not hits:
+        say("No hits.")
+    print_table(
+        [
+            {
+                "score": hit.score,
+                "path": short(hit.path),
+                "time": _clock(hit.time),
+                "match": ",".join(map(str, hit.match.box)) if hit.match else "",
+                "labels": "; ".join(hit.labels),
+            }
+            for hit in hits
+        ]
+    )
+
+
+def write_sheet(results: list[tuple[str | None, list["Hit"]]], box: Any, path: Path) -> None:
+    """Draw a row for each query: the query, then its hits with the matched regions."""
+    from cbir.images.sheet import Tile, box_outline, draw_sheet, save_drawing
+
+    rows = [
+        (
+            [Tile(query, f"query: {os.path.basename(query)}", outline=box and box_outline(box))]
+            if query
+            else []
+        )
+        + [
+            Tile(
+                hit.path,
+                f"{hit.score:.2f}  {os.path.basename(hit.path)}",
+                hit.time,
+                hit.match and hit.match.corners,
+            )
+            for hit in hits
+        ]
+        for query, hits in results
+    ]
+    save_drawing(draw_sheet(rows), path)
+
+
+def _check_sheet(path: Path | None) -> None:
+    if path:
+        from cbir.images.sheet import check_target
+
+        check_target(path)
+
+
+def query(
+    images: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[IMAGE]...", help="Each image, or each in a folder, is its own query."
+        ),
+    ] = None,
+    k: Annotated[int, typer.Option("-k", min=1, metavar="N", help="Hits for each query.")] = 10,
+    box: Annotated[
+        str | None,
+        typer.Option(metavar="X,Y,W,H", help="Look for this region of the image, in its pixels."),
+    ] = None,
+    like: Annotated[
+        list[str] | None,
+        typer.Option(metavar="IMAGE", help="Steer towards this image. Repeatable."),
+    ] = None,
+    unlike: Annotated[
+        list[str] | None,
+        typer.Option(metavar="IMAGE", help="Steer away from this image. Repeatable."),
+    ] = None,
+    label: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="Only images with this label; alone, the most typical first."
+        ),
+    ] = None,
+    without_label: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only images without this label.")
+    ] = None,
+    suggest: Annotated[
+        bool,
+        typer.Option(
+            "--suggest", help="With --label: unlabelled images that should probably have it."
+        ),
+    ] = False,
+    text: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WORDS", help="Search by a description; needs a CLIP or SigLIP model."
+        ),
+    ] = None,
+    features: UseFeatures = None,
+    ranking: Annotated[
+        str,
+        typer.Option(metavar="NAME", help="How visual words are compared: signatures or tfidf."),
+    ] = "signatures",
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Score every image, not only the tree's candidates.")
+    ] = False,
+    include_self: Annotated[
+        bool, typer.Option("--include-self", help="Keep an indexed image among its own hits.")
+    ] = False,
+    sheet: Sheet = None,
+    index: Index = DEFAULT_INDEX,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    as_json: Json = False,
+    paths: Paths = False,
+    null: Null = False,
+) -> None:
+    """Find similar images, by example, label or text.
+
+    Example: cbir query cat.jpg -k 5 --sheet similar.jpg
+    """
+    from cbir.images.walk import images_in
+
+    at_most_one(json=as_json, paths=paths or null)
+    _check_sheet(sheet)
+    collection, queries = collection_at(index, jobs, scheduler), images_in(images or ())
+    options: dict[str, Any] = {
+        "box": None if box is None else _parse_box(box),
+        "like": images_in(like or ()),
+        "unlike": images_in(unlike or ()),
+        "label": label or (),
+        "without_label": without_label or (),
+        "suggest": suggest,
+        "text": text,
+        "features": features,
+        "ranking": ranking,
+        "exact": exact,
+        "include_self": include_self,
+    }
+    answers = (
+        collection.search_many(queries, k, **options)
+        if queries
+        else [collection.search(None, k, **options)]
+    )
+    names: list[str | None] = [*queries] or [None]
+    drawn, failed = [], False
+    for name, hits in zip(names, answers, strict=True):
+        if isinstance(hits, CbirError):
+            if len(names) == 1:
+                raise hits
+            note(f"Error: {hits}")
+            failed = True
+            continue
+        if as_json:
+            print_json({"query": name or text or ";".join(label or ()) or None, "hits": hits})
+        elif paths or null:
+            print_paths((hit.path for hit in hits), null)
+        else:
+            print_hits(name if len(names) > 1 else None, hits)
+        drawn += [(name, hits)] if sheet else []
+    if sheet:
+        write_sheet(drawn, options["box"], sheet)
+    if failed:
+        raise typer.Exit(1)
+
+
+def duplicates(
+    against: Annotated[list[str] | None, typer.Option(metavar="PATH", help="List only pairs of one of these images and an indexed one.")] = None,
+    sheet: Sheet = None, index: Index = DEFAULT_INDEX, jobs: Jobs = None, as_json: Json = False, paths: Paths = False, null: Null = False,
+) -> None:  # fmt: skip
+    """List groups of identical files, copies and crops. Nothing is deleted.
+
+    Example: cbir duplicates --against test/
+    """
+    at_most_one(json=as_json, paths=paths or null)
+    _check_sheet(sheet)
+    groups = collection_at(index, jobs).duplicates(
+        against, on_error=lambda error: note(f"Skipped: {error}")
+    )
+    if paths or null:
+        print_paths(dict.fromkeys(path for group in groups for path in group.paths), null)
+    for group in () if paths or null else groups:
+        if as_json:
+            print_json(group)
+        else:
+            say(group.kind, bold=True)
+            for path in group.paths:
+                say(f"  {short(path)}")
+    if not groups:
+        note("No duplicates.")
+    if sheet:
+        from cbir.images.sheet import Tile, draw_sheet, save_drawing
+
+        save_drawing(
+            draw_sheet(
+                [
+                    [Tile(path, f"{group.kind}: {os.path.basename(path)}") for path in group.paths]
+                    for group in groups
+                ]
+            ),
+            sheet,
+        )
+
+
+def serve(
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Any but a loopback address needs --token.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 picks a free one.")] = 8000,
+    token: Annotated[str | None, typer.Option(envvar="CBIR_TOKEN", metavar="SECRET", help="What clients must present.")] = None,
+    index: Index = DEFAULT_INDEX, jobs: Jobs = None,
+) -> None:  # fmt: skip
+    """Search, browse and tag in a web browser.
+
+    Example: cbir serve --port 8080
+    """
+    from cbir.collection import Collection
+    from cbir.web.server import serve
+
+    serve(Collection.open(index, n_jobs=jobs), host, port, token, note)

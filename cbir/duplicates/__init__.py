@@ -1,0 +1,1 @@
+"""Groups of identical files, copies and crops. Nothing here deletes anything."""

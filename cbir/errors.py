@@ -1,0 +1,44 @@
+"""Errors that are the user's to fix. Their messages name the cause and need no traceback."""
+
+import importlib
+from types import ModuleType
+from typing import TypeVar
+
+Answer = TypeVar("Answer")
+
+
+class CbirError(Exception):
+    """Bad input, or an index that cannot do what was asked."""
+
+
+class UsageError(CbirError, ValueError):
+    """An argument is wrong, or arguments do not go together."""
+
+
+class ImageError(CbirError, ValueError):
+    """A file is not a picture that can be read."""
+
+
+class StoreError(CbirError):
+    """An index is absent, damaged, too new or in use."""
+
+
+class MissingExtraError(CbirError):
+    """An optional dependency is not installed."""
+
+
+def checked(answer: Answer | CbirError) -> Answer:
+    """Raise an error that stands in for one answer of a batch."""
+    if isinstance(answer, CbirError):
+        raise answer
+    return answer
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say which command installs it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f'{purpose} needs the {extra} extra; in the etree-cbir folder, run: pip install ".[{extra}]"'
+        ) from error

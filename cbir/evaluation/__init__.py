@@ -1,0 +1,1 @@
+"""Measuring retrieval, tagging and speed on the user's own data."""

@@ -1,0 +1,183 @@
+"""Timing the tree against a flat scan."""
+
+import functools
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from cbir.errors import UsageError
+from cbir.evaluation.flat_words import flat_scan
+from cbir.features.base import Feature
+from cbir.features.postings import Postings
+from cbir.features.vectors import Vectors
+from cbir.retrieval.view import View
+from cbir.work import Progress
+from etree.arrayfile import StrPath
+from etree.index import FlatIndex, TreeIndex
+from etree.jit import Array
+from etree.vectorfiles import read_vectors
+
+RECALLS = (0.8, 0.9, 0.95, 0.99)
+_TOLERANCE = 1e-5  # Relative: rows that tie with the k-th neighbour are as good as it is.
+_SECONDS = 0.2
+_SINGLE_QUERIES = 100
+_MOST_WORD_ROWS, _MOST_WORD_QUERIES = 8192, 100
+
+Row = dict[str, Any]
+
+
+def best_time(task: Callable[[], object]) -> float:
+    """Return the shortest of repeated runs, in seconds. The first, which may compile, is untimed."""
+    task()
+    times: list[float] = []
+    while sum(times) < _SECONDS and len(times) < 20:
+        start = time.perf_counter()
+        task()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def _row(
+    name: str,
+    index: str,
+    recall: float,
+    batch: float,
+    single: float,
+    flat_batch: float,
+    build: float,
+    n_bytes: int,
+) -> Row:
+    return {
+        "data": name,
+        "index": index,
+        "recall": round(recall, 4),
+        "queries_per_second": round(1 / batch),
+        "latency_ms": round(single * 1e3, 3),
+        "speedup": round(flat_batch / batch, 1),
+        "build_seconds": round(build, 3),
+        "megabytes": round(n_bytes / 1e6, 2),
+    }
+
+
+def _hold_out(vectors: Array, n_queries: int) -> tuple[Array, Array]:
+    if len(vectors) < 2:
+        raise UsageError("a benchmark needs at least two vectors")
+    order = np.random.default_rng(0).permutation(len(vectors))
+    count = min(n_queries, max(len(vectors) // 10, 1))
+    return vectors[np.sort(order[count:])], vectors[order[:count]]
+
+
+def _compare(
+    name: str, vectors: Array, queries: Array, metric: str, k: int, n_jobs: int, progress: Progress
+) -> Iterator[Row]:
+    few = queries[:_SINGLE_QUERIES]
+    TreeIndex.build(vectors[:4096], metric)  # So that compiling is not timed as building.
+    for step, (kind, recalls) in enumerate(((FlatIndex, [1.0]), (TreeIndex, RECALLS))):
+        progress(f"Timing {name}", step, 2)
+        start = time.perf_counter()
+        index = kind.build(vectors, metric, n_jobs)
+        build = time.perf_counter() - start
+        for recall in recalls:
+            distances = index.search(queries, k, recall, n_jobs=n_jobs)[0]
+            batch = best_time(
+                functools.partial(index.search, queries, k, recall, n_jobs=n_jobs)
+            ) / len(queries)
+            single = best_time(functools.partial(_one_by_one, index, few, k, recall)) / len(few)
+            if kind is FlatIndex:
+                limits, flat_batch = distances[:, -1:] * (1 + _TOLERANCE), batch
+            label = "flat" if kind is FlatIndex else f"tree, recall={recall}"
+            yield _row(
+                name,
+                label,
+                float((distances <= limits).mean()),
+                batch,
+                single,
+                flat_batch,
+                build,
+                index.nbytes,
+            )
+    progress(f"Timing {name}", 2, 2)
+
+
+def _one_by_one(index: FlatIndex, queries: Array, k: int, recall: float) -> None:
+    for query in queries:
+        index.search(query, k, recall)
+
+
+def bench_file(
+    path: StrPath, metric: str | None, k: int, n_queries: int, n_jobs: int, progress: Progress
+) -> list[Row]:
+    """Compare on a vector file, with its own queries or with some of its rows held out."""
+    try:
+        vectors, queries, own_metric = read_vectors(path)
+        vectors, queries = (
+            _hold_out(vectors, n_queries) if queries is None else (vectors, queries[:n_queries])
+        )
+        return list(
+            _compare(
+                os.path.basename(path), vectors, queries, metric or own_metric, k, n_jobs, progress
+            )
+        )
+    except ValueError as error:
+        raise UsageError(str(error)) from error
+
+
+def _compare_words(
+    view: View, feature: Feature, rows: Array, k: int, n_queries: int
+) -> Iterator[Row]:
+    """Time postings against a pass over every picture's keypoints. Both use one thread."""
+    model, rng = view.model(feature.name), np.random.default_rng(0)
+    rows, asked = _hold_out(
+        np.sort(rng.permutation(rows)[:_MOST_WORD_ROWS]), min(n_queries, _MOST_WORD_QUERIES)
+    )
+    codes, queries = (
+        view.codes(feature.name, rows),
+        feature.as_queries(view.codes(feature.name, asked), model),
+    )
+    k, everyone = min(k, len(rows)), np.ones(len(rows), bool)
+    postings, flat = Postings.build(codes, model, 1), flat_scan(codes, model["idf"])
+    scores = np.stack(list(map(flat, queries)))
+    found = np.take_along_axis(
+        scores, postings.search(queries, k, everyone, False, False)[0], axis=1
+    )
+    recall = float((found >= np.sort(scores)[:, -k, None] * (1 - _TOLERANCE)).mean())
+    flat_time = best_time(lambda: [np.argpartition(flat(query), -k) for query in queries]) / len(
+        queries
+    )
+    build = best_time(lambda: flat_scan(codes, model["idf"]))
+    yield _row(
+        feature.name,
+        "flat",
+        1.0,
+        flat_time,
+        flat_time,
+        flat_time,
+        build,
+        sum(code.nbytes for code in codes),
+    )
+    batch = best_time(lambda: postings.search(queries, k, everyone, False, False)) / len(queries)
+    single = best_time(
+        lambda: [postings.search([query], k, everyone, False, False) for query in queries]
+    ) / len(queries)
+    build, n_bytes = (
+        best_time(lambda: Postings.build(codes, model, 1)),
+        sum(array.nbytes for array in postings.to_arrays().values()),
+    )
+    yield _row(feature.name, "postings", recall, batch, single, flat_time, build, n_bytes)
+
+
+def bench_index(
+    view: View, features: Sequence[Feature], k: int, n_queries: int, n_jobs: int, progress: Progress
+) -> list[Row]:
+    """Compare on each feature of an index, with some of its pictures held out as queries."""
+    rows, table = np.flatnonzero(view.present), []
+    for feature in features:
+        if feature.block is Vectors:
+            vectors, queries = _hold_out(np.array(view.codes(feature.name, rows)), n_queries)
+            table += _compare(feature.name, vectors, queries, "euclidean", k, n_jobs, progress)
+        else:
+            table += _compare_words(view, feature, rows, k, n_queries)
+    return table

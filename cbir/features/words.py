@@ -1,0 +1,169 @@
+"""SIFT keypoints as visual words, from a vocabulary grown by the Evolving Tree."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from cbir.features.base import Feature
+from cbir.features.postings import ANGLE_SCALE, KEYPOINT, PLACE_SCALE, SHRINK_SCALE, Postings
+from cbir.features.sift.extract import sift
+from cbir.images.load import Picture
+from etree.arrayfile import Arrays, expect, group_of, prefixed
+from etree.codebook import Codebook, refine
+from etree.growth import Growth, grow
+from etree.jit import Array
+from etree.projection import Projection, check_projection, make_projection, principal_axes, project
+from etree.threads import over_slices
+
+MAX_WORDS = 20_000
+DESCRIPTORS_PER_WORD = 64  # With far fewer, a word's signatures would split true matches.
+SIGNATURE_BITS = 128
+BEAM = 8
+_PLACE_BYTES = 8
+_EXTRA_WORDS = 2
+_SMALL_PICTURE = 320 * 240
+
+
+class Vocabulary(NamedTuple):
+    """The model of a `Words` feature."""
+
+    projection: Projection
+    codebook: Codebook
+    idf: Array
+    spread: Array  # (1,): the root mean square of a residual's coordinates
+
+    def to_arrays(self) -> Arrays:
+        """Flatten for a file."""
+        projection = prefixed("projection", self.projection._asdict())
+        return {**projection, **self.codebook.to_arrays(), "idf": self.idf, "spread": self.spread}
+
+    @classmethod
+    def from_arrays(cls, model: Arrays) -> "Vocabulary":
+        """Restore a vocabulary, raising ValueError if the arrays do not fit together."""
+        projection, codebook = (
+            Projection(**group_of("projection", model)),
+            Codebook.from_arrays(model),
+        )
+        check_projection(projection, len(projection.origin))
+        expect(codebook.prototypes, np.float32, len(model["idf"]), projection.width)
+        return cls(projection, codebook, model["idf"], model["spread"])
+
+    def keypoints(self, points: Array, words: Array, places: Array) -> Array:
+        """Record on which side of its word each point lies, coordinate by coordinate."""
+        keypoints = np.zeros(len(words), KEYPOINT)
+        keypoints["signature"] = np.packbits(points > self.codebook.prototypes[words], axis=1).view(
+            "<i8"
+        )
+        keypoints["word"], keypoints["place"] = words, places
+        return keypoints
+
+
+def _descriptors(raw: Array) -> Array:
+    return raw[:, _PLACE_BYTES:].astype(np.float32)
+
+
+def _training_rows(sample: Sequence[Array], count: int, rng: np.random.Generator) -> Array:
+    """Draw about `count` raw rows, from every picture alike. There is always at least one."""
+    share = count / max(sum(map(len, sample)), 1)
+    drawn = np.concatenate([raw[rng.random(len(raw)) < share] for raw in sample])
+    return drawn if len(drawn) else np.zeros((1, drawn.shape[1]), np.uint8)
+
+
+@dataclass
+class Words(Feature):
+    """Keypoints with signatures, which find the same object, scene or crop."""
+
+    name: str
+    space: str  # One of `sift.extract.SPACES`.
+    block = Postings
+    weight = 0.5
+    floor = 0.0015
+    fits = True
+
+    def extract(self, pictures: Sequence[Picture]) -> list[Array]:
+        """Return a row of bytes for each keypoint: its place, then its descriptor."""
+        return [self._raw(picture) for picture in pictures]
+
+    def _raw(self, picture: Picture) -> Array:
+        area = picture.pixels.size // 3
+        # Doubling finds keypoints in fine detail, which is all that a small picture has.
+        pixels = (
+            picture.resized(*picture.size_for(min(4 * area, _SMALL_PICTURE)))
+            if area < 0.9 * _SMALL_PICTURE
+            else picture.pixels
+        )
+        frames, descriptors = sift(pixels, self.space)
+        side = max(pixels.shape[:2])
+        places = np.column_stack(
+            [
+                (frames[:, :2] + 0.5) / side * PLACE_SCALE,
+                -np.log2(frames[:, 2] / side) * SHRINK_SCALE,
+                frames[:, 3] * ANGLE_SCALE,
+            ]
+        )
+        return np.hstack([np.rint(places).astype("<u2").view(np.uint8), descriptors])
+
+    def fit(self, sample: Sequence[Array], n_jobs: int) -> Arrays:
+        """Grow a vocabulary sized to the sample, and weight its words by their rarity."""
+        rng = np.random.default_rng(0)
+        n_words = int(np.clip(sum(map(len, sample)) // DESCRIPTORS_PER_WORD, 1, MAX_WORDS))
+        rows = _training_rows(sample, (n_words + 1) * DESCRIPTORS_PER_WORD, rng)
+        projection = make_projection(
+            *principal_axes(rows[:, _PLACE_BYTES:], SIGNATURE_BITS, rng), rng
+        )
+        points = np.empty((len(rows), SIGNATURE_BITS), np.float32)
+        over_slices(
+            lambda part: np.copyto(points[part], project(projection, _descriptors(rows[part]))),
+            len(rows),
+            n_jobs,
+        )
+        tree, _ = grow(points, Growth(n_leaves=n_words), rng)
+        codebook = refine(tree, points, 2, rng, n_jobs, rotated=True)
+        squared = codebook.nearest(points[:: len(points) // 4096 + 1], 1, BEAM)[0]
+
+        def count_pictures(part: slice) -> Array:
+            words = [
+                np.unique(codebook.nearest(project(projection, _descriptors(raw)), 1, BEAM)[1])
+                for raw in sample[part]
+            ]
+            return np.bincount(np.concatenate(words), minlength=len(codebook.prototypes))
+
+        n_pictures = sum(over_slices(count_pictures, len(sample), n_jobs, 64))
+        idf = np.log1p((len(sample) + 1) / (n_pictures + 0.5)).astype(np.float32)
+        return Vocabulary(
+            projection, codebook, idf, np.sqrt([squared.mean() / SIGNATURE_BITS])
+        ).to_arrays()
+
+    def encode(self, raws: Sequence[Array], model: Arrays) -> list[Array]:
+        """Give each keypoint its word and its signature."""
+        vocabulary, codes = Vocabulary.from_arrays(model), []
+        for raw in raws:
+            points = project(vocabulary.projection, _descriptors(raw))
+            words = vocabulary.codebook.nearest(points, 1, BEAM)[1][:, 0]
+            keypoints = vocabulary.keypoints(
+                points, words, raw[:, :_PLACE_BYTES].copy().view("<u2")
+            )
+            codes.append(keypoints[np.argsort(words, kind="stable")])
+        return codes
+
+    def as_queries(self, codes: Sequence[Array], model: Arrays) -> list[Array]:
+        """Add each keypoint to the next nearest words too, where its match may have fallen.
+
+        The descriptor is rebuilt from the signature, so a stored picture queries like a new one.
+        """
+        vocabulary, queries = Vocabulary.from_arrays(model), []
+        for keypoints in codes:
+            sides = np.unpackbits(keypoints["signature"].astype("<i8").view(np.uint8), axis=1)
+            step = np.float32(vocabulary.spread[0])
+            points = vocabulary.codebook.prototypes[keypoints["word"]] + (sides * (2 * step) - step)
+            words = vocabulary.codebook.nearest(points, 1 + _EXTRA_WORDS, BEAM)[1]
+            owners, choices = np.nonzero((words != keypoints["word"][:, None]) & (words >= 0))
+            extra = vocabulary.keypoints(
+                points[owners], words[owners, choices], keypoints["place"][owners]
+            )
+            extra["is_extra"] = 1
+            both = np.concatenate([keypoints, extra], dtype=KEYPOINT)
+            queries.append(both[np.argsort(both["word"], kind="stable")])
+        return queries

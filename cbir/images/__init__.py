@@ -1,0 +1,1 @@
+"""From files to pixels: finding pictures, decoding them, and drawing contact sheets."""

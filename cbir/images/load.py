@@ -1,0 +1,226 @@
+"""Decoding any everyday image into upright sRGB pixels within a budget."""
+
+import functools
+import io
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from cbir.errors import CbirError, ImageError, UsageError, import_extra
+from cbir.images.keywords import embedded_keywords
+from cbir.images.tone import from_array, to_srgb, without_depth, without_transparency
+from etree.jit import Array
+
+PIXEL_BUDGET = 640 * 480
+MAX_PIXELS = 256_000_000  # As decoded; a JPEG is decoded at down to an eighth of its width.
+MAX_FILE_BYTES = 2 << 30
+
+Box = tuple[int, int, int, int]  # x, y, width, height, in pixels of the upright picture
+Source = str | os.PathLike[str] | bytes | Image.Image | Array
+
+_COMMON_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM")
+_OTHER_FORMATS = ("WEBP", "TIFF", "AVIF", "JPEG2000", "PSD", "ICO", "QOI")
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_T = Image.Transpose
+_UPRIGHT = dict(
+    enumerate(
+        (
+            _T.FLIP_LEFT_RIGHT,
+            _T.ROTATE_180,
+            _T.FLIP_TOP_BOTTOM,
+            _T.TRANSPOSE,
+            _T.ROTATE_270,
+            _T.TRANSVERSE,
+            _T.ROTATE_90,
+        ),
+        start=2,
+    )
+)
+
+# Pillow's own limit comes before `draft` and would refuse a 200-megapixel phone photo.
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, 2 * MAX_PIXELS)
+
+
+class NotAnImageError(ImageError):
+    """The content is of no known picture format."""
+
+
+@dataclass(frozen=True)
+class Picture:
+    """What features see of an image."""
+
+    pixels: Array  # (height, width, 3) uint8, sRGB
+    size: tuple[int, int]  # Width and height of the upright original.
+    region: Box  # The part of the original that `pixels` shows.
+    path: str | None = None
+    time: float | None = None  # Seconds into a video.
+    keywords: tuple[str, ...] = ()
+
+    def resized(self, width: int, height: int) -> Array:
+        """Return the pixels at another size."""
+        return np.array(
+            Image.fromarray(self.pixels).resize((width, height), Image.Resampling.BILINEAR)
+        )
+
+    def grey(self, width: int, height: int) -> Array:
+        """Return the brightness, from 0 to 255, at another size."""
+        grey = Image.fromarray(self.pixels).convert("L")
+        return np.array(
+            grey.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=4), np.float32
+        )
+
+    def size_for(self, area: float) -> tuple[int, int]:
+        """Return the width and height that keep the proportions and make about this many pixels."""
+        return _scaled_to(self.pixels.shape[1::-1], area)
+
+
+def _scaled_to(size: tuple[int, ...], area: float) -> tuple[int, int]:
+    scale = math.sqrt(area / (size[0] * size[1]))
+    width, height = (min(max(round(side * scale), 1), int(area)) for side in size)
+    return width, height
+
+
+def load(source: Source, budget: int = PIXEL_BUDGET, box: Box | None = None) -> Picture:
+    """Read a path, encoded bytes, a PIL image or an array, or only the `box` of it.
+
+    Larger pictures are shrunk to about `budget` pixels. Raises ImageError with the reason.
+    """
+    if isinstance(source, str | os.PathLike):
+        with Path(source).open("rb") as file:  # By path, Pillow scrambles some rotated TIFFs.
+            return load_file(file, os.fspath(source), budget, box)
+    if isinstance(source, bytes):
+        return load_file(io.BytesIO(source), None, budget, box)
+    if isinstance(source, np.ndarray):
+        source = from_array(source)
+    if not isinstance(source, Image.Image):
+        raise UsageError(
+            f"an image is a path, bytes, a PIL image or an array, not {type(source).__name__}"
+        )
+    return _picture(source, 1, None, budget, box)
+
+
+def load_file(
+    file: IO[bytes], path: str | None, budget: int = PIXEL_BUDGET, box: Box | None = None
+) -> Picture:
+    """Read an open file, whatever its name says."""
+    n_bytes = file.seek(0, os.SEEK_END)
+    if not n_bytes:
+        raise NotAnImageError("the file is empty")
+    if n_bytes > MAX_FILE_BYTES:
+        raise ImageError(f"the file is over the limit of {MAX_FILE_BYTES >> 30} GiB")
+    try:
+        image = _open(file)
+        full_width = image.width
+        shown = box[2] * box[3] if box else image.width * image.height
+        drafted = image.draft(
+            None, _scaled_to(image.size, budget * image.width * image.height / max(shown, 1))
+        )
+        check_size(*image.size)
+        return _picture(image, full_width / drafted[1][2] if drafted else 1, path, budget, box)
+    except CbirError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise ImageError(f"over the limit of {MAX_PIXELS // 10**6} megapixels") from error
+    except Exception as error:  # Decoders raise half a dozen unrelated kinds for a bad file.
+        raise ImageError(f"damaged or unsupported: {str(error) or type(error).__name__}") from error
+
+
+def is_picture(path: bytes) -> bool:
+    """Say whether a file's content claims to be a picture, sound or not."""
+    try:
+        load(os.fsdecode(path), budget=1)
+    except (OSError, CbirError) as error:
+        return not isinstance(error, OSError | NotAnImageError)
+    return True
+
+
+def check_size(width: int, height: int) -> None:
+    """Refuse a picture before it is decoded."""
+    if width * height > MAX_PIXELS:
+        raise ImageError(
+            f"{width} x {height} is over the limit of {MAX_PIXELS // 10**6} megapixels"
+        )
+
+
+@functools.cache
+def _register_heif() -> None:
+    import_extra("pillow_heif", "heif", "HEIC").register_heif_opener()
+
+
+def _open(file: IO[bytes]) -> Image.Image:
+    file.seek(0)
+    head = file.read(132)
+    if head[128:] == b"DICM":
+        from cbir.images.dicom import read_dicom
+
+        return read_dicom(file, check_size)
+    formats: tuple[str, ...] = _COMMON_FORMATS + _OTHER_FORMATS
+    if head[8:12] in _HEIF_BRANDS and b"avif" not in head[:40]:
+        _register_heif()
+        formats = ("HEIF",)
+    try:
+        return Image.open(file, formats=formats)
+    except UnidentifiedImageError as error:
+        raise NotAnImageError("not a picture in a known format") from error
+
+
+def _picture(
+    image: Image.Image, reduction: float, path: str | None, budget: int, box: Box | None
+) -> Picture:
+    """Normalise a picture that is being decoded at 1 / `reduction` of its width."""
+    image.load()
+    if not image.width or not image.height:
+        raise ImageError("the picture has no pixels")
+    profile, keywords = image.info.get("icc_profile"), embedded_keywords(image)
+    turn = _UPRIGHT.get(_orientation(image))
+    image = without_depth(image)
+    if turn is not None:
+        image = image.transpose(turn)
+    size = (round(image.width * reduction), round(image.height * reduction))
+    x = y = 0
+    if box:
+        x, y, right, bottom = _edges(box, size, reduction)
+        image = image.crop((x, y, right, bottom))
+    image, (left, top) = without_transparency(image)
+    x, y, width, height = (round(value * reduction) for value in (x + left, y + top, *image.size))
+    if image.width * image.height > budget:
+        image = image.resize(
+            _scaled_to(image.size, budget), Image.Resampling.BILINEAR, reducing_gap=2
+        )
+    return Picture(
+        np.array(to_srgb(image, profile)), size, (x, y, width, height), path, None, keywords
+    )
+
+
+def _orientation(image: Image.Image) -> Any:
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation)
+    except (SyntaxError, ValueError):  # Broken metadata is no reason to lose a photo.
+        return None
+
+
+def _edges(box: Box, size: tuple[int, int], reduction: float) -> tuple[int, int, int, int]:
+    """Clip a box to the picture, and return its edges in decoded pixels."""
+    x, y, width, height = box
+    left, top, right, bottom = (
+        max(x, 0),
+        max(y, 0),
+        min(x + width, size[0]),
+        min(y + height, size[1]),
+    )
+    if right <= left or bottom <= top:
+        raise UsageError(
+            f"the box {x},{y},{width},{height} holds nothing of a {size[0]} x {size[1]} picture"
+        )
+    return (
+        int(left / reduction),
+        int(top / reduction),
+        math.ceil(right / reduction),
+        math.ceil(bottom / reduction),
+    )

@@ -1,0 +1,110 @@
+"""Contact sheets, and saving any picture of ours without overwriting one of the user's."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
+
+from cbir.errors import CbirError, UsageError
+from cbir.images.load import Box
+from cbir.images.video import picture_at
+from cbir.text import printable
+from etree.arrayfile import replacing
+
+MAX_TILES = 2000
+_MARK = "Drawn by etree-cbir"
+_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
+_SIDE, _GAP, _CAPTION, _COLUMNS = 200, 10, 22, 11
+_PAPER, _INK, _ACCENT = "#16181d", "#e8e8ea", "#ffc53d"
+
+
+class Tile(NamedTuple):
+    """A picture with its caption, and a shape to outline on it in the original's pixels."""
+
+    path: str
+    caption: str
+    time: float | None = None
+    outline: Sequence[Sequence[float]] | None = None
+
+
+def box_outline(box: Box) -> list[list[float]]:
+    """Return a box's corners."""
+    x, y, width, height = box
+    return [[x, y], [x + width, y], [x + width, y + height], [x, y + height]]
+
+
+def check_target(path: Path) -> None:
+    """Refuse a name that is no picture's, or that belongs to a file which we did not draw."""
+    if path.suffix.lower() not in _FORMATS:
+        raise UsageError(f"{path} must end in .png or .jpg")
+    if not path.parent.is_dir():
+        raise UsageError(f"there is no folder {path.parent}")
+    if path.exists():
+        with contextlib.suppress(OSError, ValueError), Image.open(path) as image:
+            if image.info.get("comment") in (_MARK, _MARK.encode()):
+                return
+        raise UsageError(f"{path} exists and was not drawn by cbir; choose another name")
+
+
+def save_drawing(image: Image.Image, path: Path) -> None:
+    """Save a picture, marked as one that may be replaced."""
+    check_target(path)
+    text = PngImagePlugin.PngInfo()
+    text.add_text("comment", _MARK)
+    with replacing(path) as file:
+        image.convert("RGB").save(
+            file,
+            _FORMATS[path.suffix.lower()],
+            pnginfo=text,
+            comment=_MARK,
+            quality=90,
+            compress_level=3,
+        )
+
+
+def _thumbnail(tile: Tile) -> Image.Image:
+    try:
+        picture = picture_at(tile.path, tile.time, 2 * _SIDE**2)
+    except (OSError, CbirError):
+        return Image.new("RGB", (_SIDE, _SIDE), "#2a2d35")
+    image = Image.fromarray(picture.pixels)
+    scale = _SIDE / max(image.size)
+    image = image.resize(
+        (max(round(image.width * scale), 1), max(round(image.height * scale), 1)),
+        Image.Resampling.LANCZOS,
+    )
+    if tile.outline:
+        left, top, width, _ = picture.region
+        points = [
+            ((x - left) * image.width / width, (y - top) * image.width / width)
+            for x, y in tile.outline
+        ]
+        ImageDraw.Draw(image).line([*points, points[0]], _ACCENT, 2, "curve")
+    return image
+
+
+def draw_sheet(rows: Sequence[Sequence[Tile]]) -> Image.Image:
+    """Draw each row of tiles, wrapping long ones."""
+    lines = [
+        row[start : start + _COLUMNS] for row in rows for start in range(0, len(row), _COLUMNS)
+    ]
+    if sum(map(len, lines)) > MAX_TILES or len(lines) > MAX_TILES // 8:
+        raise UsageError(
+            f"a contact sheet holds at most {MAX_TILES} pictures in {MAX_TILES // 8} rows"
+        )
+    across, down = _SIDE + _GAP, _SIDE + _CAPTION + _GAP
+    sheet = Image.new(
+        "RGB", (max(map(len, lines), default=1) * across + _GAP, len(lines) * down + _GAP), _PAPER
+    )
+    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
+    for line, tiles in enumerate(lines):
+        for column, tile in enumerate(tiles):
+            x, y, image = _GAP + column * across, _GAP + line * down, _thumbnail(tile)
+            sheet.paste(image, (x + (_SIDE - image.width) // 2, y + (_SIDE - image.height) // 2))
+            caption = printable(tile.caption)[:60]
+            while draw.textlength(caption, font) > _SIDE:
+                caption = caption[:-4] + "..."
+            draw.text((x, y + _SIDE + 4), caption, _INK, font)
+    return sheet

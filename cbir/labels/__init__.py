@@ -1,0 +1,1 @@
+"""Labels: reading and writing them, and suggesting them for new pictures."""

@@ -1,0 +1,165 @@
+"""Label files: CSV and TSV, JSON Lines, and ImageCLEF concept lists."""
+
+import csv
+import io
+import json
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
+
+from cbir.errors import CbirError, UsageError
+from cbir.store.labels import clean_labels
+from cbir.text import decode, from_cell, to_cell
+from etree.arrayfile import StrPath
+
+MAX_FILE_BYTES = 512 << 20
+_COLUMNS = {
+    "path": ("path", "filepath", "file", "filename", "image", "imagepath", "imageid", "id", "name"),
+    "labels": (
+        "labels",
+        "label",
+        "tags",
+        "tag",
+        "keywords",
+        "cuis",
+        "concepts",
+        "class",
+        "category",
+    ),
+    "caption": ("caption", "captions", "description", "text"),
+}
+_DELIMITERS = ",\t;|"
+_HEADER_LINES = 20
+
+
+class LabelRow(NamedTuple):
+    """What one row says. A field that the file does not have is None."""
+
+    name: str  # A path, relative to `folder`, or an ImageCLEF id.
+    folder: str
+    labels: list[str] | None
+    caption: str | None
+
+
+def _find_columns(cells: Iterable[str]) -> dict[str, int] | None:
+    """Return where the known columns are, if these cells are a header."""
+    names = ["".join(filter(str.isalpha, cell.lower())) for cell in cells]
+    places = {
+        field: [names.index(alias) for alias in aliases if alias in names]
+        for field, aliases in _COLUMNS.items()
+    }
+    columns = {field: found[0] for field, found in places.items() if found}
+    if any(names.count(names[place]) > 1 for place in columns.values()) and len(columns) > 1:
+        raise CbirError("its header names a column twice")
+    return columns if "path" in columns and len(columns) > 1 else None
+
+
+def _layout(lines: list[str], bare_column: str) -> tuple[str, int, dict[str, int], int]:
+    """Return the delimiter, the lines before the data, the columns' places and their number."""
+    for number, line in enumerate(lines[:_HEADER_LINES]):
+        for delimiter in _DELIMITERS:
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            if columns := _find_columns(cells):
+                return delimiter, number + 1, columns, len(cells)
+    if "\t" in next(filter(str.strip, lines), ""):  # ImageCLEF's own files have no header.
+        return "\t", 0, {"path": 0, bare_column: 1}, 2
+    raise CbirError("it needs a header with the columns `path` and `labels` or `caption`")
+
+
+def _table_records(text: str, bare_column: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    lines = list(io.StringIO(text, newline=""))
+    delimiter, skipped, columns, width = _layout(lines, bare_column)
+    # Tab-separated captions hold stray quotes; with commas, an open quote would swallow rows.
+    reader = csv.reader(
+        lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=delimiter != "\t"
+    )
+    try:
+        for cells in reader:
+            number = skipped + reader.line_num
+            if delimiter == ";" and columns.get("labels") == width - 1:
+                cells[width - 1 :] = [";".join(cells[width - 1 :])]
+            if any(map(str.strip, cells[width:])):
+                raise CbirError(
+                    f"line {number} has more cells than the header; separate labels with `;`, and quote text that holds {delimiter!r}"
+                )
+            cells += [""] * (width - len(cells))
+            if any(map(str.strip, cells)) and _find_columns(cells) != columns:
+                yield number, {field: from_cell(cells[place]) for field, place in columns.items()}
+    except csv.Error as error:
+        raise CbirError(
+            f"line {skipped + reader.line_num}: {error}; is a quote left open?"
+        ) from error
+
+
+def _json_records(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    for number, line in enumerate(io.StringIO(text, newline=""), 1):
+        if line.strip():
+            try:
+                record = json.loads(line)
+            except (ValueError, RecursionError) as error:
+                raise CbirError(f"line {number} is not one JSON object: {error}") from error
+            if not isinstance(record, dict) or not (columns := _find_columns(record)):
+                raise CbirError(f"line {number} needs the fields `path` and `labels` or `caption`")
+            values = list(record.values())
+            yield number, {field: values[place] for field, place in columns.items()}
+
+
+def _label_text(label: Any) -> Any:
+    if isinstance(label, dict):  # As `cbir tag --json` prints it.
+        return label.get("label")
+    return str(label) if type(label) is int else label
+
+
+def _row(record: dict[str, Any], folder: str) -> LabelRow:
+    name, caption, labels = _label_text(record["path"]), record.get("caption"), record.get("labels")
+    if not isinstance(name, str) or not name.strip() or "\0" in name:
+        raise CbirError("the path is missing or is not text")
+    if not isinstance(caption, str | None):
+        raise CbirError("the caption is not text")
+    if "labels" in record:
+        labels = clean_labels(
+            map(
+                _label_text,
+                labels if isinstance(labels, list) else [] if labels is None else [labels],
+            )
+        )
+    return LabelRow(name, folder, labels, caption and caption.strip())
+
+
+def read_label_file(path: StrPath, bare_column: str = "labels") -> list[LabelRow]:
+    """Read every row, or raise UsageError with the line that cannot be read.
+
+    `bare_column` says what follows the tab in a file that has no header.
+    """
+    path = Path(path).expanduser()
+    try:
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+                raise CbirError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
+            text = decode(file.read())
+        folder, rows = os.path.realpath(path.parent), []
+        records = (
+            _json_records(text)
+            if text.lstrip().startswith("{")
+            else _table_records(text, bare_column)
+        )
+        for number, record in records:
+            try:
+                rows.append(_row(record, folder))
+            except CbirError as error:
+                raise CbirError(f"line {number}: {error}") from error
+    except (OSError, CbirError, csv.Error) as error:
+        raise UsageError(
+            f"cannot read the labels in {path}: {getattr(error, 'strerror', error)}"
+        ) from error
+    return rows
+
+
+def write_label_table(
+    file: TextIO, rows: Iterable[tuple[str, ...]], columns: tuple[str, ...], delimiter: str = ","
+) -> None:
+    """Write CSV that `read_label_file` reads back and in which a spreadsheet runs nothing."""
+    writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
+    writer.writerows([columns] if columns else [])
+    writer.writerows(map(to_cell, row) for row in rows)

@@ -1,0 +1,151 @@
+"""Methods for one class an image, built from linear classifiers."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from cbir.errors import UsageError
+from cbir.labels.linear import Problem, fit_binary, leading_axes, margins, per_label, sigmoid
+from cbir.labels.method import Examples, Marks, Method, Opinion, without_voters
+from etree.arrayfile import Arrays
+from etree.jit import Array
+
+MAX_PAIRED_CLASSES = 500
+_COMPONENTS = 256
+_SOFTMAX_STRENGTH = 10.0
+
+
+def _fit_softmax(points: Array, marks: Marks, learner: str, n_jobs: int) -> Arrays:
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.svm import LinearSVC
+
+    classes = marks.indices
+    weights = np.zeros((points.shape[1] + 1, marks.shape[1]), np.float32)
+    weights[-1], seen = -30, np.unique(classes)
+    weights[-1, seen[0]] = 0
+    if len(seen) > 1:
+        # Crammer and Singer's SVM is the joint counterpart of softmax regression.
+        svm = LinearSVC(multi_class="crammer_singer", tol=0.1, random_state=0)
+        model = (
+            svm if learner == "svm" else LogisticRegression(C=_SOFTMAX_STRENGTH, max_iter=1000)
+        ).fit(points, classes)
+        weights[:, seen[-len(model.coef_) :]] = np.vstack([model.coef_.T, model.intercept_])
+    return {"weights": weights}
+
+
+def _softmax(model: Arrays, scores: Array, n_classes: int) -> Array:
+    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+
+
+def _fit_one_versus_rest(points: Array, marks: Marks, learner: str, n_jobs: int) -> Arrays:
+    return {"weights": fit_binary(points, per_label(marks), learner, n_jobs)}
+
+
+def _between(classes: Array, first: Array, second: Array) -> Problem:
+    rows = np.flatnonzero(np.isin(classes, np.append(first, second)))
+    return rows, np.isin(classes[rows], first)
+
+
+def _fit_pairs(points: Array, marks: Marks, learner: str, n_jobs: int) -> Arrays:
+    if marks.shape[1] > MAX_PAIRED_CLASSES:
+        raise UsageError(
+            f"ovo and dag take at most {MAX_PAIRED_CLASSES} classes; use softmax, ovr or hierarchical"
+        )
+    pairs = zip(*np.triu_indices(marks.shape[1], 1), strict=True)
+    return {
+        "weights": fit_binary(
+            points, [_between(marks.indices, *pair) for pair in pairs], learner, n_jobs
+        )
+    }
+
+
+def _duels(scores: Array, n_classes: int) -> Array:
+    """Return (n_vectors, n_classes, n_classes): by what margin each class beats each other."""
+    duels = np.zeros((len(scores), n_classes, n_classes), np.float32)
+    duels[:, *np.triu_indices(n_classes, 1)] = scores
+    return np.asarray(duels - duels.swapaxes(1, 2))
+
+
+def _led_by(winners: Array, duels: Array) -> Array:
+    """Couple pairwise odds into probabilities, and put the chosen class first."""
+    shares = 1 / np.exp(-duels.clip(-30, 30)).sum(axis=2)
+    shares[np.arange(len(shares)), winners] = shares.max(axis=1) * 1.01
+    return np.asarray(shares / shares.sum(axis=1, keepdims=True))
+
+
+def _by_votes(model: Arrays, scores: Array, n_classes: int) -> Array:
+    duels = _duels(scores, n_classes)
+    tie_break = sigmoid(duels).mean(axis=2) / 2
+    return _led_by(((duels > 0).sum(axis=2) + tie_break).argmax(axis=1), duels)
+
+
+def _by_elimination(model: Arrays, scores: Array, n_classes: int) -> Array:
+    duels, rows = _duels(scores, n_classes), np.arange(len(scores))
+    first, last = np.zeros(len(scores), int), np.full(len(scores), n_classes - 1)
+    for _ in range(n_classes - 1):
+        first_wins = duels[rows, first, last] > 0
+        first, last = first + ~first_wins, last - first_wins
+    return _led_by(first, duels)
+
+
+def _fit_hierarchy(points: Array, marks: Marks, learner: str, n_jobs: int) -> Arrays:
+    """Halve the classes again and again, along the main axis of their means."""
+    means = (marks.T @ points) / np.maximum(marks.sum(axis=0), 1)[:, None]
+    sides = np.zeros((marks.shape[1] - 1, marks.shape[1]), np.int8)
+    problems: list[Problem] = []
+    pending = [np.arange(marks.shape[1])]
+    while pending:
+        if len(group := pending.pop()) > 1:
+            along = np.linalg.svd(means[group] - means[group].mean(axis=0), full_matrices=False)[0][
+                :, 0
+            ]
+            first, second = np.array_split(group[np.argsort(along)], 2)
+            sides[len(problems), first], sides[len(problems), second] = 1, -1
+            problems.append(_between(marks.indices, first, second))
+            pending += [first, second]
+    return {"weights": fit_binary(points, problems, learner, n_jobs), "sides": sides}
+
+
+def _by_descent(model: Arrays, scores: Array, n_classes: int) -> Array:
+    """Multiply the probabilities of the turns on the way to each class."""
+    surprise = np.logaddexp(0, -scores) @ (model["sides"] > 0) + np.logaddexp(0, scores) @ (
+        model["sides"] < 0
+    )
+    return np.asarray(np.exp(-surprise))
+
+
+def _fit(
+    fit: Callable[[Array, Marks, str, int], Arrays], examples: Examples, learner: str, n_jobs: int
+) -> Arrays:
+    if n_several := int((np.diff(examples.marks.indptr) != 1).sum()):
+        raise UsageError(
+            f"this method needs one label an image, but {n_several} have several; use another, such as logistic"
+        )
+    axes = leading_axes(examples.vectors, _COMPONENTS)
+    return {"axes": axes} | fit(examples.vectors @ axes, examples.marks, learner, n_jobs)
+
+
+def _predict(
+    decide: Callable[[Arrays, Array, int], Array],
+    model: Arrays,
+    marks: Marks,
+    vectors: Array,
+    own: Array,
+) -> Opinion:
+    return without_voters(
+        decide(model, margins(vectors @ model["axes"], model["weights"]), marks.shape[1])
+    )
+
+
+ONE_CLASS = {
+    name: Method(functools.partial(_fit, fit), functools.partial(_predict, decide))
+    for name, fit, decide in (
+        ("softmax", _fit_softmax, _softmax),
+        ("ovr", _fit_one_versus_rest, _softmax),
+        ("ovo", _fit_pairs, _by_votes),
+        ("dag", _fit_pairs, _by_elimination),
+        ("hierarchical", _fit_hierarchy, _by_descent),
+    )
+}

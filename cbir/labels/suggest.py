@@ -1,0 +1,184 @@
+"""Tagging pictures from an index's labels, and finding the pictures that deserve a label."""
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+from cbir.errors import CbirError, UsageError
+from cbir.images.load import Source
+from cbir.images.walk import absolute
+from cbir.labels.attach import match_rows
+from cbir.labels.examples import Codes, Labelled, as_vectors, fit_examples, tagging_features
+from cbir.labels.files import read_label_file
+from cbir.labels.options import Tag, TagOptions
+from cbir.labels.tagger import Prediction, Tagger
+from cbir.retrieval.query import Item, Query, describe
+from cbir.retrieval.results import Hit, Request, hit_of, known_labels
+from cbir.retrieval.view import View
+from cbir.store.cache import Cache, fingerprint
+from cbir.store.labels import Labels
+from cbir.work import Progress, in_batches, no_progress
+from etree.arrayfile import Arrays, StrPath, group_of, prefixed
+from etree.jit import Array
+
+_SHOWN_VOTERS = 5
+_CHUNK = 2048
+
+
+class Suggester:
+    """A tagger fitted to an index's labels, or taken from its cache."""
+
+    def __init__(
+        self,
+        view: View,
+        labels: Labels,
+        options: TagOptions,
+        with_captions: bool,
+        cache: Cache,
+        n_jobs: int,
+        progress: Progress = no_progress,
+    ) -> None:
+        self._view, self._options, self._n_jobs, self._progress = view, options, n_jobs, progress
+        self.features = tagging_features(view, options)
+        self.labelled = labelled = Labelled.of(view, labels)
+        captions = labelled.captions(view, labels) if with_captions else None
+
+        def fit() -> Arrays:
+            progress("Learning the labels", 0, 1)
+            examples, layout = fit_examples(
+                view, self.features, self._stored(labelled.rows), labelled.marks
+            )
+            tagger = Tagger.fit(examples, options, captions, n_jobs)
+            progress("Learning the labels", 1, 1)
+            return tagger.arrays | prefixed("layout", layout)
+
+        manifest = view.snapshot.manifest
+        key = fingerprint(
+            (options.method, options.learner, captions),
+            [
+                (feature.name, manifest.features[feature.name], manifest.models.get(feature.name))
+                for feature in self.features
+            ],
+            view.catalogue.files["hash"][view.positions[labelled.rows]],
+            labelled.marks.indptr,
+            labelled.marks.indices,
+        )
+        self._tagger = Tagger(options.method, labelled.marks, cache.get("tagger", key, fit))
+
+    def _stored(self, rows: Array) -> Codes:
+        return {feature.name: self._view.codes(feature.name, rows) for feature in self.features}
+
+    def _predict(self, codes: Codes, own: Array, captions: Sequence[str] | None) -> Prediction:
+        vectors = as_vectors(
+            self._view, self.features, codes, group_of("layout", self._tagger.arrays)
+        )
+        return self._tagger.predict(vectors, own, captions, self._n_jobs)
+
+    def _own_example(self, query: Query) -> int:
+        rows = query.own_rows
+        if not (self.labelled.example_of_row[rows] >= 0).any():
+            rows = query.copies
+        return int(self.labelled.example_of_row[rows].max(initial=-1))
+
+    def tag(
+        self, images: Sequence[Source | Item], captions: Sequence[str] | None
+    ) -> list[list[Tag] | CbirError]:
+        """Return each image's labels, the most probable first, or why it could not be read."""
+        described = list(
+            in_batches(
+                lambda batch: describe(self._view, batch, self.features),
+                images,
+                self._n_jobs,
+                self._progress,
+                "Reading",
+            )
+        )
+        queries = {
+            number: query for number, query in enumerate(described) if isinstance(query, Query)
+        }
+        tags: dict[int, list[Tag]] = {}
+        if queries:
+            codes = {
+                feature.name: [query.codes[feature.name] for query in queries.values()]
+                for feature in self.features
+            }
+            own = np.array(list(map(self._own_example, queries.values())))
+            prediction = self._predict(
+                codes, own, captions and [captions[number] for number in queries]
+            )
+            chosen = self._tagger.choose(prediction, self._options)
+            tags = dict(
+                zip(
+                    queries,
+                    map(self._tags, prediction.probabilities, chosen, prediction.voters),
+                    strict=True,
+                )
+            )
+        return [
+            tags[number] if isinstance(query, Query) else query
+            for number, query in enumerate(described)
+        ]
+
+    def _tags(self, probabilities: Array, chosen: Array, voters: Array) -> list[Tag]:
+        labelled, voters = self.labelled, voters[voters >= 0]
+        numbers = sorted(np.flatnonzero(chosen).tolist(), key=lambda number: -probabilities[number])
+        ballots = labelled.marks[voters][:, numbers].toarray().T > 0
+        return [
+            Tag(
+                labelled.names[number],
+                round(float(probabilities[number]), 4),
+                list(map(self._view.path, labelled.rows[voters[votes][:_SHOWN_VOTERS]])),
+            )
+            for number, votes in zip(numbers, ballots, strict=True)
+        ]
+
+    def probabilities(self, rows: Array, names: list[str]) -> Array:
+        """Return how likely each indexed row is to deserve all of these labels."""
+        if not set(names) <= set(self.labelled.names):
+            return np.zeros(len(rows))
+        numbers = list(map(self.labelled.names.index, names))
+        chunks = np.array_split(rows, len(rows) // _CHUNK + 1)
+        predictions = (
+            self._predict(self._stored(chunk), np.full(len(chunk), -1), None) for chunk in chunks
+        )
+        return np.concatenate(
+            [prediction.probabilities[:, numbers].prod(axis=1) for prediction in predictions]
+        )
+
+
+def captions_of(
+    images: Sequence[Source | Item], captions: StrPath | Sequence[str] | None
+) -> list[str] | None:
+    """Return a caption, perhaps empty, for each image: as given, or looked up in a label file."""
+    if not isinstance(captions, str | os.PathLike):
+        if captions is not None and len(captions) != len(images):
+            raise UsageError(f"there are {len(captions)} captions for {len(images)} images")
+        return None if captions is None else list(captions)
+    paths = [
+        os.fsdecode(absolute(image)) if isinstance(image, str | os.PathLike) else ""
+        for image in images
+    ]
+    found = match_rows(read_label_file(captions, bare_column="caption"), paths)[1]
+    if not found:
+        raise UsageError(f"{os.fspath(captions)} has no caption for any of these images")
+    return [found.get(number, "") for number in range(len(images))]
+
+
+def suggestions(
+    view: View, labels: Labels, request: Request, cache: Cache, n_jobs: int
+) -> list[Hit]:
+    """Rank the unlabelled pictures by the probability of the request's labels."""
+    names = known_labels(request.label, labels)
+    if not names or request.text is not None or request.like or request.unlike:
+        raise UsageError("suggestions need a label, and take no text and no liked images")
+    rows = np.flatnonzero(request.eligible(view, labels))
+    if not len(rows):
+        return []
+    scores = Suggester(
+        view, labels, TagOptions(features=request.features), False, cache, n_jobs
+    ).probabilities(rows, names)
+    return [
+        hit_of(view, labels, rows[at], round(float(scores[at]), 6))
+        for at in np.argsort(-scores, kind="stable")[: request.k]
+    ]

@@ -1,0 +1,202 @@
+"""A fitted method with its calibration and threshold, all learnt from the examples alone."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from cbir.errors import UsageError
+from cbir.labels.captions import caption_signals, fit_captions
+from cbir.labels.learnt import LEARNT
+from cbir.labels.linear import LOGISTIC
+from cbir.labels.method import Examples, Marks, Opinion
+from cbir.labels.multiclass import ONE_CLASS
+from cbir.labels.options import TagOptions
+from cbir.labels.probability import calibrated, choose, fit_calibration, top_labels, tune_threshold
+from cbir.labels.voting import ML_KNN, TWO_PASS, VOTE
+from etree.arrayfile import Arrays, group_of, prefixed
+from etree.jit import Array
+from etree.threads import joined, over_slices, serial_blas
+
+METHODS = {
+    "learnt": LEARNT,
+    "vote": VOTE,
+    "two-pass": TWO_PASS,
+    "ml-knn": ML_KNN,
+    "logistic": LOGISTIC,
+    **ONE_CLASS,
+}
+_FOLDS = 5
+_HELD_OUT = 800  # Folds are run until this many examples have been held out.
+_MOST_LEFT_OUT = 5000
+_BATCH = 256
+
+
+class Prediction(NamedTuple):
+    """Probabilities, (n_images, n_labels), and what it takes to choose labels from them."""
+
+    probabilities: Array
+    from_image: Array  # Without the captions.
+    thresholds: Array
+    voters: Array
+
+
+def _folds(count: int) -> list[Array]:
+    folds = np.array_split(np.random.default_rng(0).permutation(count), min(_FOLDS, count))
+    return folds[: -(-_HELD_OUT // len(folds[0]))]
+
+
+def _cross_validated(
+    folds: list[Array], usable: Array, signals: Callable[[Array, Array], Array]
+) -> Array:
+    """Gather `signals(training rows, held-out rows)` over the folds."""
+    trainings = (np.setdiff1d(usable, fold) for fold in folds)
+    return np.concatenate(
+        [
+            signals(training if len(training) else usable, fold)
+            for training, fold in zip(trainings, folds, strict=True)
+        ]
+    )
+
+
+@dataclass(frozen=True)
+class Tagger:
+    """Suggests labels for vectors like those of its examples."""
+
+    method: str
+    marks: Marks
+    arrays: Arrays
+
+    @classmethod
+    def fit(
+        cls, examples: Examples, options: TagOptions, captions: Sequence[str] | None, n_jobs: int
+    ) -> Self:
+        """Fit on the examples, and on their captions too if those are given."""
+        method, marks, everyone = (
+            METHODS[options.method],
+            examples.marks,
+            np.arange(len(examples.vectors)),
+        )
+
+        def fitted(some: Examples) -> Self:
+            return cls(
+                options.method,
+                some.marks,
+                prefixed("model", method.fit(some, options.learner, n_jobs)),
+            )
+
+        tagger, folds = fitted(examples), _folds(len(everyone))
+        if method.votes:
+            held = (
+                np.concatenate(folds)
+                if captions
+                else np.random.default_rng(0).permutation(everyone)[:_MOST_LEFT_OUT]
+            )
+            signals = tagger._opinion(examples.vectors[held], held, n_jobs).signals
+        else:
+            held = np.concatenate(folds)
+            signals = _cross_validated(
+                folds,
+                everyone,
+                lambda training, fold: (
+                    fitted(examples.take(training))
+                    ._opinion(examples.vectors[fold], fold, n_jobs)
+                    .signals
+                ),
+            )
+        truth, arrays = marks[held].toarray(), tagger.arrays
+        arrays["frequencies"] = frequencies = np.asarray(marks.mean(axis=0), np.float32)
+        # The rarity of a class must not overturn the decision of a one-class method.
+        arrays["priors"] = np.ones_like(frequencies) if options.method in ONE_CLASS else frequencies
+        arrays["calibration"] = fit_calibration(signals, truth, arrays["priors"])
+        from_image = tagger._calibrated(signals, "calibration")
+        arrays["thresholds"] = np.full(2, tune_threshold(from_image, truth))
+        if captions:
+            tagger._fit_captions(captions, folds, from_image, truth, n_jobs)
+        return tagger
+
+    def _fit_captions(
+        self,
+        captions: Sequence[str],
+        folds: list[Array],
+        from_image: Array,
+        truth: Array,
+        n_jobs: int,
+    ) -> None:
+        texts = np.array(captions, object)
+        usable, has_text = np.flatnonzero(texts != ""), texts[np.concatenate(folds)] != ""
+        if not has_text.any():
+            raise UsageError(
+                "too few labelled images have captions; give `cbir index --labels` a file with a caption column"
+            )
+
+        def fitted(rows: Array) -> Arrays:
+            return fit_captions(list(texts[rows]), self.marks[rows], n_jobs)
+
+        signals = _cross_validated(
+            folds,
+            usable,
+            lambda training, fold: caption_signals(fitted(training), list(texts[fold])),
+        )[has_text]
+        self.arrays.update(prefixed("captions", fitted(usable)))
+        self.arrays["caption_calibration"] = fit_calibration(
+            signals, truth[has_text], self.arrays["priors"]
+        )
+        both = (from_image[has_text] + self._calibrated(signals, "caption_calibration")) / 2
+        self.arrays["thresholds"][1] = tune_threshold(both, truth[has_text])
+
+    def _opinion(self, vectors: Array, own: Array, n_jobs: int) -> Opinion:
+        model, predict = group_of("model", self.arrays), METHODS[self.method].predict
+        with serial_blas():
+            return Opinion(
+                *joined(
+                    over_slices(
+                        lambda rows: predict(model, self.marks, vectors[rows], own[rows]),
+                        len(vectors),
+                        n_jobs,
+                        _BATCH,
+                    )
+                )
+            )
+
+    def _calibrated(self, signals: Array, curve: str) -> Array:
+        probabilities = calibrated(signals, self.arrays["priors"], self.arrays[curve])
+        if self.method in ONE_CLASS:
+            probabilities /= np.maximum(probabilities.sum(axis=1, keepdims=True), 1e-30)
+        return probabilities
+
+    def predict(
+        self, vectors: Array, own: Array, captions: Sequence[str] | None, n_jobs: int
+    ) -> Prediction:
+        """Return probabilities. `own` names the example that each vector is, or -1."""
+        opinion = self._opinion(vectors, own, n_jobs)
+        from_image = self._calibrated(opinion.signals, "calibration")
+        probabilities, has_text = (
+            from_image.copy(),
+            np.array([bool(text) for text in captions or [""] * len(vectors)]),
+        )
+        if captions and has_text.any():
+            signals = caption_signals(
+                group_of("captions", self.arrays), list(filter(None, captions))
+            )
+            probabilities[has_text] = (
+                from_image[has_text] + self._calibrated(signals, "caption_calibration")
+            ) / 2
+        return Prediction(
+            probabilities,
+            from_image,
+            self.arrays["thresholds"][has_text.astype(int)],
+            opinion.voters,
+        )
+
+    def choose(self, prediction: Prediction, options: TagOptions) -> Array:
+        """Mask the labels to give."""
+        if options.top is not None:
+            return top_labels(prediction.probabilities, options.top)
+        rule = (
+            "top"
+            if self.method in ONE_CLASS and options.threshold == "tuned"
+            else options.threshold
+        )
+        return choose(rule, *prediction[:3], float(self.arrays["frequencies"].sum()))

@@ -1,0 +1,1 @@
+"""The one query path: candidates from every segment, fusion, geometry and feedback."""

@@ -1,0 +1,1 @@
+"""An index on disk: write-once files, and a manifest that is replaced atomically."""

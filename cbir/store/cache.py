@@ -1,0 +1,56 @@
+"""Disposable results, kept on disk beside an index and in memory."""
+
+import contextlib
+import hashlib
+import threading
+from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
+
+import numpy as np
+
+from etree.arrayfile import Arrays, DamagedFileError, read_arrays, write_arrays
+from etree.jit import Array, aligned_copy
+
+CACHE = "cache"
+_KEPT = 4  # Of each kind.
+
+
+def fingerprint(*inputs: object | Array) -> str:
+    """Name a result after everything that it depends on, this package's version included."""
+    digest = hashlib.sha256(metadata.version("etree-cbir").encode())
+    for value in inputs:
+        digest.update(
+            np.ascontiguousarray(value) if isinstance(value, np.ndarray) else ascii(value).encode()
+        )
+    return digest.hexdigest()[:24]
+
+
+class Cache:
+    """In a read-only or full folder, results simply stay in memory."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder / CACHE
+        self._locks: dict[str, threading.Lock] = {}
+        self._latest: dict[str, tuple[str, Arrays]] = {}
+
+    def get(self, kind: str, key: str, make: Callable[[], Arrays]) -> Arrays:
+        """Return a result, making it if no one has."""
+        with self._locks.setdefault(kind, threading.Lock()):
+            if self._latest.get(kind, ("",))[0] != key:
+                self._latest[kind] = key, self._read_or_make(kind, key, make)
+            return self._latest[kind][1]
+
+    def _read_or_make(self, kind: str, key: str, make: Callable[[], Arrays]) -> Arrays:
+        path = self._folder / f"{kind}-{key}.h5"
+        with contextlib.suppress(OSError, DamagedFileError):
+            return read_arrays(path, verify=True)[0]
+        arrays = {name: aligned_copy(array) for name, array in make().items()}
+        with contextlib.suppress(OSError):
+            self._folder.mkdir(exist_ok=True)
+            write_arrays(path, arrays, {})
+            for stale in sorted(
+                self._folder.glob(f"{kind}-*.h5"), key=lambda file: file.stat().st_mtime
+            )[:-_KEPT]:
+                stale.unlink()
+        return arrays

@@ -1,0 +1,61 @@
+"""A summary of an index."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cbir.store.catalogue import State
+from cbir.store.labels import Labels
+from cbir.store.manifest import DATA, FORMAT
+from cbir.store.shelf import interpreting
+from cbir.store.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Info:
+    """What an index holds."""
+
+    path: str
+    format: int
+    images: int  # Searchable pictures; a video gives one for each shot.
+    missing: int
+    pending: int  # Files that an interrupted update has not read yet.
+    labelled: int
+    segments: int
+    bytes: int
+    folders: list[str]
+    excludes: list[str]
+    features: dict[str, dict[str, Any]]
+    labels: dict[str, int]  # Present files for each label, commonest first.
+    skipped: dict[str, str]  # The reason for each path.
+
+
+def info_of(snapshot: Snapshot, labels: Labels) -> Info:
+    """Summarise a snapshot."""
+    manifest, catalogue = snapshot.manifest, snapshot.catalogue
+    present = catalogue.files[catalogue.files["missing"] == 0]
+    n_bytes = 0
+    for name in manifest.files():
+        with interpreting(path := snapshot.folder / DATA / name):
+            n_bytes += path.stat().st_size
+    skipped = present["id"][np.isin(present["state"], [State.SKIPPED, State.BLOCKED])]
+    return Info(
+        path=os.fspath(snapshot.folder),
+        format=FORMAT,
+        images=int(catalogue.present_rows().sum()),
+        missing=len(catalogue.files) - len(present),
+        pending=int((present["state"] == State.PENDING).sum()),
+        labelled=int(np.isin(present["id"], labels.pairs[:, 0]).sum()),
+        segments=len(manifest.segments),
+        bytes=n_bytes,
+        folders=[os.path.normpath(root) for root in manifest.roots],
+        excludes=manifest.excludes,
+        features=manifest.features,
+        labels=labels.counts(present["id"]),
+        skipped={
+            catalogue.path(at): catalogue.reasons[file_id]
+            for at, file_id in zip(catalogue.positions(skipped), skipped, strict=True)
+        },
+    )

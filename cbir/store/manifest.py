@@ -1,0 +1,115 @@
+"""The manifest: the one file that says which others make up the index."""
+
+import dataclasses
+import json
+import os
+import re
+import secrets
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from cbir.errors import StoreError
+from etree.arrayfile import replacing
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+DATA = "data"
+DATA_FILE = re.compile(r"[0-9a-f]{16}\.h5")
+RAW, NEXT = ":raw", ":next"  # After a feature's name, they make the keys of its other files.
+_KIND = "etree-cbir index"
+_MOST_BYTES = 256 << 20
+
+
+class DamagedManifestError(StoreError):
+    """The manifest cannot be trusted."""
+
+
+def new_file_name() -> str:
+    """Name a data file. No name is used twice, so writers need not agree on them."""
+    return f"{secrets.token_hex(8)}.h5"
+
+
+@dataclass
+class Segment:
+    """A run of rows, with a file for each feature."""
+
+    size: int
+    files: dict[str, str]
+
+
+@dataclass
+class Manifest:
+    """Everything about an index that is not an array."""
+
+    features: dict[str, dict[str, Any]]  # The settings of each, by name.
+    home: str = ""  # Where the index was, so that it can tell when it has moved.
+    roots: list[str] = field(default_factory=list)  # Folders end in a separator.
+    excludes: list[str] = field(default_factory=list)
+    labels_from_folders: bool = False
+    next_id: int = 0
+    catalogue: str | None = None
+    segments: list[Segment] = field(default_factory=list)
+    models: dict[str, str] = field(default_factory=dict)
+    fitted_on: dict[str, int] = field(default_factory=dict)  # How many images each model saw.
+    frozen: list[str] = field(default_factory=list)
+
+    def files(self) -> set[str]:
+        """Return the name of every data file in use."""
+        blocks = (name for segment in self.segments for name in segment.files.values())
+        return {*blocks, *self.models.values(), *([self.catalogue] if self.catalogue else [])}
+
+    def write(self, folder: Path) -> None:
+        """Replace the folder's manifest."""
+        content = dataclasses.asdict(self)
+        document = {"kind": _KIND, "format": FORMAT, "checksum": _checksum(content), **content}
+        with replacing(folder / MANIFEST) as file:
+            file.write(json.dumps(document, indent=1).encode())
+
+    @classmethod
+    def parse(cls, text: bytes, folder: Path) -> Self:
+        """Interpret what `read_manifest` returned."""
+        try:
+            content = json.loads(text)
+            if not isinstance(content, dict) or content.pop("kind", None) != _KIND:
+                raise ValueError("it is not an index's manifest")
+            if (version := content.pop("format")) > FORMAT:
+                raise StoreError(
+                    f"{folder} has the newer format {version}; upgrade etree-cbir to open it"
+                )
+            if content.pop("checksum") != _checksum(content):
+                raise ValueError("its checksum is wrong")
+            manifest = cls(
+                **content | {"segments": [Segment(**entry) for entry in content["segments"]]}
+            )
+            if not all(map(DATA_FILE.fullmatch, manifest.files())):
+                raise ValueError("it names a file outside the index")
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            if not (folder / DATA).is_dir():
+                raise StoreError(f"{folder} is not an index") from error
+            raise DamagedManifestError(
+                f"{folder / MANIFEST} is damaged ({error}); `cbir rebuild FOLDER...` renews the index and keeps its labels"
+            ) from error
+        return manifest
+
+
+def _checksum(content: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(content, sort_keys=True).encode())
+
+
+def read_manifest(folder: Path) -> bytes:
+    """Return the manifest's text, which differs after every commit that changes anything."""
+    try:
+        with (folder / MANIFEST).open("rb") as file:
+            return file.read(min(os.fstat(file.fileno()).st_size, _MOST_BYTES))
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
+        if not folder.exists():
+            raise StoreError(
+                f"there is no index at {folder}; make one with `cbir index FOLDER`"
+            ) from error
+        if (folder / DATA).is_dir() and any(map(DATA_FILE.fullmatch, os.listdir(folder / DATA))):
+            raise DamagedManifestError(
+                f"{folder / MANIFEST} is gone; `cbir rebuild FOLDER...` renews the index and keeps its labels"
+            ) from error
+        raise StoreError(f"{folder} is not an index") from error

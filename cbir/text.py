@@ -1,0 +1,33 @@
+"""Users' text on its way in from files and out to terminals and spreadsheets."""
+
+import re
+
+from cbir.errors import CbirError
+
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+def decode(data: bytes, encodings: list[str] | None = None) -> str:
+    """Decode text in whatever encoding it was saved, or in the best of those given."""
+    import charset_normalizer
+
+    text = charset_normalizer.from_bytes(data, cp_isolation=encodings).best()
+    if text is None:
+        raise CbirError("it is not text")
+    return str(text)
+
+
+def printable(text: str) -> str:
+    """Escape what a terminal would obey or could not encode."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def to_cell(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return "'" + text if _FORMULA.match(text) else text
+
+
+def from_cell(cell: str) -> str:
+    """Undo `to_cell`."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell

@@ -1,0 +1,101 @@
+"""From the recall that is asked for to the effort that delivers it.
+
+Sample rows, left out of training, act as queries. Starting narrow, the search is widened step by
+step at the level where that buys the most recall for the time, and each step's recall is stored.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from etree.exact import scan_cost
+from etree.growth import RESOLUTION
+from etree.jit import Array
+from etree.search import Found
+
+NEIGHBOUR_COUNTS = (10, 100)
+SAMPLE_ROWS = 1000
+RECALL, COST, WIDTHS = 0, 1, slice(2, 5)  # The columns of a curve.
+_QUERIES = {10: (1000, 200), 100: (200, 32)}  # To measure a step, and to choose the next.
+_STEP = 1.45
+_HIGHEST_RECALL = 0.997
+_STANDARD_ERRORS = 2
+
+Search = Callable[[int, int, Array], Found]  # (how many sample queries, k, widths)
+
+
+class Effort(NamedTuple):
+    """How wide to search at each level, and roughly how many nanoseconds that takes."""
+
+    widths: Array
+    cost: float
+
+
+def informative(queries: Array, truth: Array) -> Array:
+    """Mask the queries that are not among many copies of themselves, which any effort finds."""
+    resolution = RESOLUTION * np.einsum("ij,ij->i", queries, queries)
+    return np.asarray(truth[:, NEIGHBOUR_COUNTS[0]] > resolution)
+
+
+def _cost(found: Found, rows: Array, width: int) -> float:
+    """Model the time from the work done. A clock would make the same seed give another index."""
+    groups, blocks, reranked = np.divide(found.work, len(found.ids))
+    per_block = 4 + width * (0.09 if len(rows) * width < 16 << 20 else 0.2)
+    per_row = 35 + 0.03 * rows.shape[1] * rows.itemsize
+    return float(
+        0.012 * rows.shape[1] * width + 40 * groups + per_block * blocks + per_row * reranked
+    )
+
+
+def calibrate(search: Search, truth: Array, rows: Array, width: int, k: int) -> Array:
+    """Return a curve: rows of recall, cost and widths, with recall rising.
+
+    `truth` holds each sample query's exact squared distances, ascending, its own row first.
+    The curve ends where an exact scan would be cheaper.
+    """
+
+    def trial(count: int, widths: Array) -> tuple[Array, float]:
+        found = search(count, k + 1, np.rint(widths).astype(np.int64))
+        hits = (found.distances <= truth[:count, k, None]).sum(axis=1) - 1
+        return hits / k, _cost(found, rows, width)
+
+    n_measuring, n_choosing = (min(count, len(truth)) for count in _QUERIES[k])
+    widths = np.array([2.0, 0.2 * k, 1.6 * k])
+    curve: list[list[float]] = []
+    while True:
+        recalls, cost = trial(n_measuring, widths)
+        assured = recalls.mean() - _STANDARD_ERRORS * recalls.std() / len(recalls) ** 0.5
+        if not curve or assured > curve[-1][RECALL]:
+            curve.append([assured, cost, *widths])
+        too_wide = cost > scan_cost(rows, len(rows), 1) / 2 or widths.max() > 4 * len(rows)
+        if assured >= _HIGHEST_RECALL or too_wide:
+            return np.array(curve)
+        recall, cost = recalls[:n_choosing].mean(), trial(n_choosing, widths)[1]
+        wider = widths * (1 + (_STEP - 1) * np.eye(len(widths)))
+        trials = [trial(n_choosing, option) for option in wider]
+        gains = np.array([(r.mean() - recall) / max(c - cost, 0.02 * cost) for r, c in trials])
+        widths = np.where(gains >= gains.max() / 2, widths * _STEP, widths)
+
+
+def _effort_on(curve: Array, recall: float) -> Array:
+    """Interpolate the logarithms of cost and widths; infinite beyond the curve's end."""
+    logs = np.log(curve[:, COST:])
+    return np.array(
+        [np.interp(recall, curve[:, RECALL], column, right=np.inf) for column in logs.T]
+    )
+
+
+def effort_for(curves: list[Array], k: float, recall: float) -> Effort | None:
+    """Return the effort for k neighbours, or None if only an exact scan is known to suffice."""
+    few, many = NEIGHBOUR_COUNTS
+    logs = _effort_on(curves[0], recall)
+    if k > few:
+        position = min(np.log(k / few) / np.log(many / few), 1)
+        with np.errstate(invalid="ignore"):
+            logs += position * np.maximum(_effort_on(curves[1], recall) - logs, 0)
+        logs += np.log(max(k / many, 1))  # Effort grows more slowly than k, so this is safe.
+    if not np.isfinite(logs).all():
+        return None
+    cost, *widths = np.exp(logs)
+    return Effort(np.ceil(widths).astype(np.int64), cost)

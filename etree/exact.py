@@ -1,0 +1,134 @@
+"""Exact search: blocked BLAS rules rows out, and direct differences decide among the rest.
+
+The expansion |q|^2 + |x|^2 - 2 q.x cancels badly in float32. It is used only as a lower bound,
+less its worst rounding error, so the result is that of a direct scan on any data.
+"""
+
+import numpy as np
+
+from etree import simd
+from etree.distance import offer, prefetch_row, sort_heap, squared_distance
+from etree.jit import Array, inner, kernel
+from etree.simd import LANES
+from etree.threads import joined, over_slices, serial_blas
+
+_BLOCK_ROWS = 1024
+_BLOCK_QUERIES = 1024
+_FEWEST_BLAS_QUERIES = 6
+_ROWS_PER_NEIGHBOUR = 8  # With fewer, most rows would be measured directly anyway.
+
+
+def scan_cost(rows: Array, count: int, n_queries: int) -> float:
+    """Estimate the nanoseconds a query spends on `count` of the rows, in a batch of this size."""
+    reading = 3 + 0.02 * rows.shape[1] * rows.itemsize
+    multiplying = 0.25 + 0.01 * rows.shape[1] + 4 * reading / n_queries
+    return float(count * min(reading, multiplying))
+
+
+@inner
+def _row(subset: Array, position: int) -> int:
+    return int(subset[position]) if len(subset) else position
+
+
+@kernel
+def _scan(rows: Array, subset: Array, queries: Array, distances: Array, ids: Array) -> None:
+    count = len(subset) or len(rows)
+    for position in range(count):
+        prefetch_row(rows, _row(subset, min(position + 4, count - 1)))
+        row = _row(subset, position)
+        for query in range(len(queries)):
+            distance = squared_distance(rows, row, queries, query)
+            if distance <= distances[query, 0]:
+                offer(distances[query], ids[query], distance, row)
+    for query in range(len(queries)):
+        sort_heap(distances[query], ids[query])
+
+
+@kernel
+def paired_distances(rows: Array, chosen: Array, queries: Array) -> Array:
+    """Return the squared distance from each query to each row in its line of `chosen`."""
+    squared = np.empty(chosen.shape, np.float32)
+    for query in range(len(chosen)):
+        for at in range(chosen.shape[1]):
+            prefetch_row(rows, chosen[query, min(at + 3, chosen.shape[1] - 1)])
+            squared[query, at] = squared_distance(rows, chosen[query, at], queries, query)
+    return squared
+
+
+@kernel
+def _centre(rows: Array, chosen: Array, centre: Array, block: Array, floors: Array) -> None:
+    """Copy rows less the centre, with their squared lengths less any error of the expansion."""
+    margin = np.float32(1 - (rows.shape[1] + 16) * 2.0**-23)
+    for position, row in enumerate(chosen):
+        energy = np.float32(0)
+        for column in range(rows.shape[1]):
+            value = rows[row, column] - centre[column]
+            block[position, column] = value
+            energy += value * value
+        floors[position] = energy * margin
+
+
+@kernel
+def _sift(
+    products: Array, floors: tuple[Array, Array], rows: Array, chosen: Array, queries: Array,
+    distances: Array, ids: Array, is_last: bool,
+) -> None:  # fmt: skip
+    """Measure the rows whose lower bound could still beat a query's k-th distance."""
+    row_floors, query_floors = floors
+    for query in range(len(queries)):
+        heap, heap_ids = distances[query], ids[query]
+        for at in range(0, len(chosen), LANES):
+            bounds = simd.load(row_floors, at) - simd.load(products, query * len(chosen) + at) * 2
+            mask = simd.at_most(bounds + query_floors[query], heap[0])
+            while mask:
+                position = at + simd.lowest_bit(mask)
+                mask &= mask - 1
+                if position < len(chosen):
+                    row = chosen[position]
+                    offer(heap, heap_ids, squared_distance(rows, row, queries, query), row)
+        if is_last:
+            sort_heap(heap, heap_ids)
+
+
+def _blocked_scan(rows: Array, subset: Array, queries: Array, distances: Array, ids: Array) -> None:
+    sample = rows[subset[:: len(subset) // 15 + 1]]
+    centre = np.sort(sample, axis=0)[len(sample) // 2].astype(np.float32)
+    centred, query_floors = np.empty_like(queries), np.empty(len(queries), np.float32)
+    _centre(queries, np.arange(len(queries)), centre, centred, query_floors)
+    block = np.empty((_BLOCK_ROWS, rows.shape[1]), np.float32)
+    row_floors = np.zeros(_BLOCK_ROWS, np.float32)
+    products = np.zeros(len(queries) * _BLOCK_ROWS + LANES, np.float32)
+    for start in range(0, len(subset), _BLOCK_ROWS):
+        chosen = subset[start : start + _BLOCK_ROWS]
+        _centre(rows, chosen, centre, block, row_floors)
+        tile = products[: len(queries) * len(chosen)].reshape(len(queries), -1)
+        np.matmul(centred, block[: len(chosen)].T, out=tile)
+        is_last = start + _BLOCK_ROWS >= len(subset)
+        _sift(products, (row_floors, query_floors), rows, chosen, queries, distances, ids, is_last)
+
+
+def exact_search(
+    rows: Array, queries: Array, k: int, subset: Array | None = None, n_jobs: int = 1
+) -> tuple[Array, Array]:
+    """Return the squared distances and numbers of the k nearest rows; lower numbers win ties.
+
+    `rows` is float32 or uint8 and `queries` float32. `subset` lists the rows that count, and k
+    is from 1 to their number.
+    """
+    count = len(rows if subset is None else subset)
+
+    def answer(part: slice) -> tuple[Array, Array]:
+        batch = queries[part]
+        distances = np.full((len(batch), k), np.inf, np.float32)
+        ids = np.full((len(batch), k), -1, np.int64)
+        if len(batch) < _FEWEST_BLAS_QUERIES or count < _ROWS_PER_NEIGHBOUR * k:
+            _scan(rows, np.empty(0, np.int64) if subset is None else subset, batch, distances, ids)
+        else:
+            with serial_blas():
+                _blocked_scan(
+                    rows, np.arange(count) if subset is None else subset, batch, distances, ids
+                )
+        return distances, ids
+
+    distances, ids = joined(over_slices(answer, len(queries), n_jobs, _BLOCK_QUERIES))
+    return distances, ids
