@@ -15,7 +15,7 @@ _SAMPLE_ROWS = 4096
 
 
 class Projection(NamedTuple):
-    """The map from a row x to its point, (x - origin) @ axes. It never stretches a distance."""
+    """The map from a row x to its point, (x - origin) @ axes."""
 
     origin: Array  # (n_dimensions,) float32
     axes: Array  # (width / PANEL, n_dimensions, PANEL) float32
@@ -48,11 +48,16 @@ def make_projection(origin: Array, components: Array, rng: np.random.Generator) 
 
     After the rotation one step size suits every coordinate, which makes 4-bit codes least noisy.
     """
-    n_dimensions, kept = components.shape
+    kept = components.shape[1]
     width = -(-kept // PANEL) * PANEL
     rotation = np.linalg.qr(rng.standard_normal((width, width)))[0][:kept]
-    axes = (components @ rotation).reshape(n_dimensions, -1, PANEL).swapaxes(0, 1)
-    return Projection(origin, aligned_copy(axes, np.float32))
+    return as_projection(origin, components @ rotation)
+
+
+def as_projection(origin: Array, columns: Array) -> Projection:
+    """Lay any matrix out for `project`, with columns of zeros up to a whole panel."""
+    axes = np.pad(columns, ((0, 0), (0, -columns.shape[1] % PANEL))).reshape(len(origin), -1, PANEL)
+    return Projection(origin.astype(np.float32), aligned_copy(axes.swapaxes(0, 1), np.float32))
 
 
 def check_projection(projection: Projection, n_dimensions: int) -> None:
@@ -113,5 +118,5 @@ def _project(origin: Array, axes: Array, rows: Array) -> Array:
 
 
 def project(projection: Projection, rows: Array) -> Array:
-    """Return the points of float32 rows."""
+    """Return the points of float32 or uint8 rows."""
     return _project(projection.origin, projection.axes, rows)

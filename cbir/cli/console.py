@@ -83,7 +83,7 @@ def show_compiling() -> None:
         def on_start(self, event: Any) -> None:
             if _first_compilation.acquire(blocking=False):
                 note(
-                    "Compiling for this processor. This takes up to a minute, and only the first time."
+                    "Compiling for this processor, which takes up to a minute. The result is kept."
                 )
 
         def on_end(self, event: Any) -> None:

@@ -4,7 +4,6 @@ import numpy as np
 from PIL import Image
 
 from cbir.features.sift.describe import describe_grid
-from cbir.features.sift.extract import channels
 from cbir.features.sift.scale_space import blur
 from etree.jit import Array, kernel
 
@@ -21,9 +20,11 @@ def _scaled(image: Image.Image, scale: float) -> Array:
 
 def texture_grids(pixels: Array) -> list[Array]:
     """Return (rows, columns, 128) upright SIFT descriptors at each of several scales."""
-    grey = Image.fromarray(channels(pixels, "grey")[0])
+    grey = Image.fromarray(pixels).convert("L")
     return [
-        describe_grid(blur(_scaled(grey, scale), 0.6), step, _FAINTEST_GRADIENTS)
+        describe_grid(
+            blur(_scaled(grey, scale) * np.float32(1 / 255), 0.6), step, _FAINTEST_GRADIENTS
+        )
         for scale, step in _TEXTURE_GRIDS
     ]
 

@@ -61,7 +61,7 @@ class Vocabulary(NamedTuple):
 
 
 def _descriptors(raw: Array) -> Array:
-    return raw[:, _PLACE_BYTES:].astype(np.float32)
+    return raw[:, _PLACE_BYTES:].copy()
 
 
 def _training_rows(sample: Sequence[Array], count: int, rng: np.random.Generator) -> Array:

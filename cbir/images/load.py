@@ -62,15 +62,17 @@ class Picture:
     time: float | None = None  # Seconds into a video.
     keywords: tuple[str, ...] = ()
 
+    @functools.cached_property
+    def _image(self) -> Image.Image:
+        return Image.fromarray(self.pixels)
+
     def resized(self, width: int, height: int) -> Array:
         """Return the pixels at another size."""
-        return np.array(
-            Image.fromarray(self.pixels).resize((width, height), Image.Resampling.BILINEAR)
-        )
+        return np.array(self._image.resize((width, height), Image.Resampling.BILINEAR))
 
     def grey(self, width: int, height: int) -> Array:
         """Return the brightness, from 0 to 255, at another size."""
-        grey = Image.fromarray(self.pixels).convert("L")
+        grey = self._image.convert("L")
         return np.array(
             grey.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=4), np.float32
         )

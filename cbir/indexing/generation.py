@@ -37,7 +37,7 @@ def _sample_size(writer: Writer, feature: Feature) -> tuple[int, bool]:
         n_images += int(alive.sum())
         name = writer.manifest.segments[number].files[feature.name + RAW]
         n_bytes += (writer.folder / DATA / name).stat().st_size * alive.mean()
-    return n_images, n_images >= FULL_SAMPLE_IMAGES or n_bytes >= FULL_SAMPLE_BYTES
+    return n_images, n_images >= FULL_SAMPLE_IMAGES or bool(n_bytes >= FULL_SAMPLE_BYTES)
 
 
 def is_due(writer: Writer, feature: Feature, at_end: bool) -> bool:
@@ -106,5 +106,6 @@ def renew(
         if is_full:
             files.pop(name + RAW, None)
     manifest.fitted_on[name] = n_images
-    manifest.frozen += [name] * is_full
+    if is_full:
+        manifest.frozen.append(name)
     writer.commit()

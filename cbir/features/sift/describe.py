@@ -1,7 +1,7 @@
 """Orientations and RootSIFT descriptors, from the gradients of 16 x 16 windows.
 
 Unlike Lowe's, a keypoint's window is resampled onto a fixed grid. Its cost then does not grow with
-its scale, and a pixel's shares of the 16 cells are one vector that is known in advance.
+its scale, and keypoints and the dense grid can pool their windows with the same code.
 """
 
 import math
@@ -15,7 +15,7 @@ from etree.simd import LANES
 
 WINDOW = 16
 DIRECTIONS = 8
-LENGTH = DIRECTIONS * LANES  # Direction by direction, each with its 4 x 4 cells in rows.
+LENGTH = 4 * 4 * DIRECTIONS  # By column of cells, then by row, then by direction.
 _PATCH = WINDOW + 2  # Gradients need a border.
 _DESCRIPTOR_SPACING = 0.9  # Between samples, in keypoint sigmas.
 _ORIENTATION_SPACING = 0.5
@@ -27,7 +27,10 @@ _BYTE_SCALE = 512
 _offsets = np.arange(WINDOW) - (WINDOW - 1) / 2
 _shares = np.maximum(1 - np.abs(_offsets[:, None] / 3.5 - (np.arange(4) - 1.5)), 0)
 _shares *= np.exp(-(_offsets[:, None] ** 2) / (2 * 7**2))
-CELL_SHARES = np.einsum("ya,xb->yxab", _shares, _shares).astype(np.float32).ravel()
+SHARES = _shares.astype(np.float32)  # (WINDOW, 4): of a row or a column, in each cell along it
+_LANE_SHARES = np.repeat(SHARES, DIRECTIONS, axis=1).ravel()
+_LANE_ANGLES = np.tile(np.arange(DIRECTIONS, dtype=np.float32), 2)
+_COLUMN = 4 * DIRECTIONS
 _fading = np.exp(-((_offsets * _ORIENTATION_SPACING) ** 2) / (2 * 1.5**2))
 _ORIENTATION_WEIGHTS = np.outer(_fading, _fading).astype(np.float32)
 
@@ -73,21 +76,34 @@ def _gradients(plane: Array, strengths: Array, angles: Array) -> None:
 
 
 @inner
-def _pool(strengths: Array, angles: Array, top: int, left: int, sums: Array) -> None:
-    """Share the gradients of one window between cells and directions."""
-    for at in range(0, len(sums), LANES):
-        simd.store(sums, at, simd.full(0, np.float32))
-    for y in range(WINDOW):
+def _pool_down(strengths: Array, angles: Array, top: int, columns: Array) -> None:
+    """Share each column of a row of windows between four cells and eight directions."""
+    directions = simd.load(_LANE_ANGLES, 0)
+    for x in range(strengths.shape[1]):
+        upper = lower = simd.full(0, np.float32)
+        for y in range(WINDOW):
+            row = np.uint32(top + y)
+            gap = directions - angles[row, x] * np.float32(DIRECTIONS)
+            gap = simd.maximum(gap, gap * -1)
+            # A direction's share falls from 1 to 0 at its neighbours; the second term wraps round.
+            share = simd.maximum(simd.maximum(gap * -1 + 1, gap - (DIRECTIONS - 1)), 0)
+            share = share * strengths[row, x]
+            upper = upper + share * simd.load(_LANE_SHARES, y * _COLUMN)
+            lower = lower + share * simd.load(_LANE_SHARES, y * _COLUMN + LANES)
+        simd.store(columns, x * _COLUMN, upper)
+        simd.store(columns, x * _COLUMN + LANES, lower)
+
+
+@inner
+def _pool_across(columns: Array, left: int, sums: Array) -> None:
+    """Share one window's columns between its four columns of cells."""
+    for cell in range(4):
+        upper = lower = simd.full(0, np.float32)
         for x in range(WINDOW):
-            row, column = np.uint32(top + y), np.uint32(left + x)
-            position = angles[row, column] * np.float32(DIRECTIONS)
-            direction = np.int32(position)
-            upper = strengths[row, column] * (position - np.float32(direction))
-            shares = simd.load(CELL_SHARES, (y * WINDOW + x) * LANES)
-            at = direction % DIRECTIONS * LANES
-            simd.store(sums, at, simd.load(sums, at) + shares * (strengths[row, column] - upper))
-            at = (direction + 1) % DIRECTIONS * LANES
-            simd.store(sums, at, simd.load(sums, at) + shares * upper)
+            upper = upper + simd.load(columns, (left + x) * _COLUMN) * SHARES[x, cell]
+            lower = lower + simd.load(columns, (left + x) * _COLUMN + LANES) * SHARES[x, cell]
+        simd.store(sums, cell * _COLUMN, upper)
+        simd.store(sums, cell * _COLUMN + LANES, lower)
 
 
 @inner
@@ -172,6 +188,7 @@ def describe_frames(levels: Array, frames: Array, floor: float) -> Array:
         np.empty((WINDOW, WINDOW), np.float32),
         np.empty((WINDOW, WINDOW), np.float32),
     )
+    columns = np.empty(WINDOW * _COLUMN, np.float32)
     for frame in range(len(frames)):
         x, y, level, angle = frames[frame, 0], frames[frame, 1], frames[frame, 2], frames[frame, 3]
         _sample(
@@ -183,7 +200,8 @@ def describe_frames(levels: Array, frames: Array, floor: float) -> Array:
             patch,
         )
         _gradients(patch, strengths, angles)
-        _pool(strengths, angles, 0, 0, sums)
+        _pool_down(strengths, angles, 0, columns)
+        _pool_across(columns, 0, sums)
         _normalise(sums, floor, descriptors[frame])
     return descriptors
 
@@ -200,9 +218,10 @@ def describe_grid(plane: Array, step: int, floor: float) -> Array:
     descriptors = np.empty(
         ((height - WINDOW) // step + 1, (width - WINDOW) // step + 1, LENGTH), np.uint8
     )
-    sums = np.empty(LENGTH, np.float32)
+    columns, sums = np.empty(width * _COLUMN, np.float32), np.empty(LENGTH, np.float32)
     for row in range(descriptors.shape[0]):
+        _pool_down(strengths, angles, row * step, columns)
         for column in range(descriptors.shape[1]):
-            _pool(strengths, angles, row * step, column * step, sums)
+            _pool_across(columns, column * step, sums)
             _normalise(sums, floor, descriptors[row, column])
     return descriptors
