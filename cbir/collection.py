@@ -1,6 +1,7 @@
 """`Collection`: the one facade over an index of pictures."""
 
 import contextlib
+import copy
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -17,6 +18,7 @@ from cbir.images.walk import images_in
 from cbir.labels import edit
 from cbir.labels.files import read_label_file
 from cbir.labels.options import Tag, TagOptions
+from cbir.retrieval.browse import browse, thumbnail
 from cbir.retrieval.map import MapNode, map_node
 from cbir.retrieval.query import Item, describe, row_of
 from cbir.retrieval.reader import Reader
@@ -102,6 +104,12 @@ class Collection:
 
     def __repr__(self) -> str:
         return f"Collection({os.fspath(self.path)!r})"
+
+    def reporting_to(self, progress: work.Progress) -> Self:
+        """Return this collection with another receiver of progress."""
+        other = copy.copy(self)
+        other._progress = progress
+        return other
 
     def _cluster(self) -> contextlib.AbstractContextManager[work.Workers | None]:
         return work.cluster(self._scheduler) if self._scheduler else contextlib.nullcontext()
@@ -298,6 +306,14 @@ class Collection:
             return hit_of(view, labels, row_of(view, item), 1.0)
 
         return self._read(find)
+
+    def browse(self, *, offset: int = 0, limit: int = 60, unlabelled: bool = False) -> list[Hit]:
+        """List pictures, in an order that is shuffled but stays put."""
+        return self._read(lambda view, labels: browse(view, labels, offset, limit, unlabelled))
+
+    def thumbnail(self, item: Item, side: int = 320) -> bytes:
+        """Return a JPEG of an indexed picture, from the cache if it is there."""
+        return self._read(lambda view, labels: thumbnail(view, self._cache, item, side))
 
     def histogram(self, image: Source | Item, feature: str = "sift") -> Array:
         """Return an image's bag of visual words: counts weighted by idf, summing to 1."""

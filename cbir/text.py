@@ -1,6 +1,9 @@
 """Users' text on its way in from files and out to terminals and spreadsheets."""
 
+import dataclasses
+import json
 import re
+from typing import Any
 
 from cbir.errors import CbirError
 
@@ -21,6 +24,16 @@ def decode(data: bytes, encodings: list[str] | None = None) -> str:
 def printable(text: str) -> str:
     """Escape what a terminal would obey or could not encode."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def to_json(content: Any) -> str:
+    """Render data and dataclasses on one line of ASCII."""
+    return json.dumps(
+        content,
+        default=lambda value: {
+            field.name: getattr(value, field.name) for field in dataclasses.fields(value)
+        },
+    )
 
 
 def to_cell(text: str) -> str:

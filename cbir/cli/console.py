@@ -1,7 +1,5 @@
 """Results on stdout; progress and messages on stderr."""
 
-import dataclasses
-import json
 import os
 import sys
 import threading
@@ -11,7 +9,7 @@ from typing import Any
 
 import typer
 
-from cbir.text import printable
+from cbir.text import printable, to_json
 
 _QUIET_SECONDS = 0.5  # Work that is over by then shows no bar.
 _LOG_SECONDS = 10
@@ -101,14 +99,7 @@ def say(text: str, *, bold: bool = False) -> None:
 def print_json(record: Any) -> None:
     """Print a dictionary or a dataclass on one line."""
     progress.close()
-    print(
-        json.dumps(
-            record,
-            default=lambda value: {
-                field.name: getattr(value, field.name) for field in dataclasses.fields(value)
-            },
-        )
-    )
+    print(to_json(record))
 
 
 def print_paths(paths: Iterable[str], null: bool) -> None:

@@ -55,13 +55,11 @@ def _confirm(
     ]
     found: dict[tuple[int, int], str] = {}
     for number, row, mapping in sorted(suspects, key=lambda suspect: suspect.query):
-        if (
-            (number, row) not in found
-            and (first := picture(paths[number]))
-            and (second := picture(view.path(row)))
-        ):
-            if kind := relation(first, second, mapping):
-                found[number, row] = kind
+        if (number, row) in found:
+            continue
+        first, second = picture(paths[number]), picture(view.path(row))
+        if first and second and (kind := relation(first, second, mapping)):
+            found[number, row] = kind
     return [(number, row, kind) for (number, row), kind in found.items()]
 
 

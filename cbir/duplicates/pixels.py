@@ -14,13 +14,14 @@ from etree.jit import Array
 
 SQUARE = np.array([[0.0, 0, 1], [1, 0, 1], [1, 1, 1], [0, 1, 1]])  # Its corners, homogeneous.
 _WORKING_AREA = 224 * 168
-_STEPS = 6
+_STEPS = 5
 _BLOCK = 12
 _MARGIN = 3
 _FRAME_TOLERANCE = 0.003  # Of a side: about two pixels in 640.
 _MOST_SHEAR = 0.02
-_MOST_MISFIT, _MOST_BLOCK_MISFIT = 0.3, 1.0
-_NOISE = 2.0  # Grey levels that compression may change in a flat block.
+_MOST_MISFIT, _MOST_BLOCK_MISFIT = 0.5, 1.2
+_KNOTS = (-0.75, -0.45, -0.15, 0.15, 0.4, 0.65)
+_NOISE = 3.0  # Grey levels that compression may change in a flat block.
 
 
 def _planes(image: Image.Image) -> Array:
@@ -30,13 +31,11 @@ def _planes(image: Image.Image) -> Array:
 
 
 def _tone_terms(planes: Array) -> Array:
+    """Span the usual edits: a bent or clipped curve for each channel, and mixes of channels."""
     colours = planes.reshape(3, -1) / 128 - 1
-    grey, high, low = colours.mean(axis=0), colours.max(axis=0), colours.min(axis=0)
-    products = [colours[i] * colours[j] for i in range(3) for j in range(i + 1)]
-    square = grey * grey
-    return np.stack(
-        [np.ones_like(grey), *colours, *products, square * grey, square * square, high, low]
-    )
+    bends = [np.maximum(colours - knot, 0) for knot in _KNOTS]
+    mixes = [colours * np.roll(colours, 1, axis=0), colours.max(axis=0), colours.min(axis=0)]
+    return np.vstack([np.ones_like(colours[0]), colours, *bends, *mixes])
 
 
 def _solve(terms: Array, target: Array) -> Array:
@@ -92,9 +91,9 @@ def _align(inner: Picture, outer: Picture, mapping: Array) -> tuple[Array, Array
         shifts = [-slope * place for slope in (across, down) for place in (x, y, 1)]
         step = _solve(np.vstack([shifts, terms]), grey.ravel())[:6].reshape(2, 3)
         mapping = mapping @ (np.eye(3) + np.vstack([step, np.zeros(3)]))
-        if np.abs(SQUARE @ step.T * size).max() < 0.1:
-            return mapping, fixed, warped
-    return None
+        if (largest_shift := np.abs(SQUARE @ step.T * size).max()) < 0.1:
+            break
+    return (mapping, fixed, warped) if largest_shift < 0.5 else None
 
 
 def overhang(mapping: Array) -> float:

@@ -1,6 +1,7 @@
-"""Contact sheets, and saving any picture of ours without overwriting one of the user's."""
+"""Pictures that we draw: previews and contact sheets. None overwrites one of the user's."""
 
 import contextlib
+import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from typing import NamedTuple
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from cbir.errors import CbirError, UsageError
-from cbir.images.load import Box
+from cbir.images.load import Box, Picture
 from cbir.images.video import picture_at
 from cbir.text import printable
 from etree.arrayfile import replacing
@@ -64,23 +65,30 @@ def save_drawing(image: Image.Image, path: Path) -> None:
         )
 
 
+def _framed(picture: Picture, side: int) -> Image.Image:
+    """Fit a picture within a square, with any clear margins back in place."""
+    scale = side / max(picture.size)
+    x, y, width, height = (round(value * scale) for value in picture.region)
+    frame = Image.new("RGB", [max(round(length * scale), 1) for length in picture.size], "white")
+    shown = Image.fromarray(picture.pixels)
+    frame.paste(shown.resize((max(width, 1), max(height, 1)), Image.Resampling.LANCZOS), (x, y))
+    return frame
+
+
+def preview(picture: Picture, side: int) -> bytes:
+    """Encode a picture for a browser, no larger than it is and with none of its metadata."""
+    _framed(picture, min(side, max(picture.size))).save(file := io.BytesIO(), "JPEG", quality=85)
+    return file.getvalue()
+
+
 def _thumbnail(tile: Tile) -> Image.Image:
     try:
         picture = picture_at(tile.path, tile.time, 2 * _SIDE**2)
     except (OSError, CbirError):
         return Image.new("RGB", (_SIDE, _SIDE), "#2a2d35")
-    image = Image.fromarray(picture.pixels)
-    scale = _SIDE / max(image.size)
-    image = image.resize(
-        (max(round(image.width * scale), 1), max(round(image.height * scale), 1)),
-        Image.Resampling.LANCZOS,
-    )
+    image, scale = _framed(picture, _SIDE), _SIDE / max(picture.size)
     if tile.outline:
-        left, top, width, _ = picture.region
-        points = [
-            ((x - left) * image.width / width, (y - top) * image.width / width)
-            for x, y in tile.outline
-        ]
+        points = [(x * scale, y * scale) for x, y in tile.outline]
         ImageDraw.Draw(image).line([*points, points[0]], _ACCENT, 2, "curve")
     return image
 

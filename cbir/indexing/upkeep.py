@@ -1,6 +1,7 @@
 """Removing files from an index, checking it, and starting it afresh."""
 
 import os
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from cbir.features.base import Feature
 from cbir.features.registry import restore_features
 from cbir.images.walk import SEPARATOR, Exclusions, absolute, find_files
 from cbir.indexing.merge import merge_segments
+from cbir.store.cache import CACHE
 from cbir.store.catalogue import Catalogue, State
 from cbir.store.labels import Labels, editing_labels
 from cbir.store.manifest import Manifest, read_manifest
@@ -30,6 +32,8 @@ def _drop(writer: Writer, mask: Array, n_jobs: int, progress: Progress) -> int:
     writer.commit()
     with editing_labels(writer.folder, catalogue.files["id"], catalogue.paths) as labels:
         labels.forget(dropped["id"])
+    if len(dropped):  # Thumbnails and taggers would remember them.
+        shutil.rmtree(writer.folder / CACHE, ignore_errors=True)
     merge_segments(writer, n_jobs, progress)
     return int(np.count_nonzero(dropped["state"] != State.IGNORED))
 

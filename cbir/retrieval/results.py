@@ -34,7 +34,8 @@ class Hit:
     score: float
     labels: list[str]
     id: int
-    size: tuple[int, ...]
+    size: tuple[int, ...]  # Width and height.
+    bytes: int
     time: float | None = None  # Seconds into a video.
     shares: dict[str, float] = field(default_factory=dict)
     match: Match | None = None
@@ -54,16 +55,15 @@ def hit_of(
     match: Match | None = None,
 ) -> Hit:
     """Describe a row."""
-    file_id, size = (
-        int(view.catalogue.owners[row]),
-        view.catalogue.files["size"][view.positions[row]],
-    )
+    file = view.catalogue.files[view.positions[row]]
+    file_id, size, n_bytes = int(file["id"]), tuple(file["size"].tolist()), int(file["stamp"][0])
     return Hit(
         view.path(row),
         float(score),
         labels.of(file_id),
         file_id,
-        tuple(size.tolist()),
+        size,
+        n_bytes,
         view.catalogue.time(row),
         shares or {},
         match,

@@ -83,14 +83,17 @@ class View:
         return [codes[at] for at in order]
 
     @functools.cached_property
-    def sample(self) -> Array:
-        """The rows that stand for the collection. Content chooses them, so they seldom change."""
+    def shuffled(self) -> Array:
+        """The present rows in an order that their content decides, so that it seldom changes."""
         rows = np.flatnonzero(self.present)
-        keys = (
-            self.catalogue.files["hash"][self.positions[rows], 0]
-            ^ self.catalogue.times[rows].view(np.int64) * 0x9E3779B1
-        )
-        return np.sort(rows[np.argsort(keys, kind="stable")[:_SAMPLE_ROWS]])
+        keys = self.catalogue.files["hash"][self.positions[rows], 0]
+        keys ^= self.catalogue.times[rows].view(np.int64) * 0x9E3779B1
+        return rows[np.argsort(keys, kind="stable")]
+
+    @functools.cached_property
+    def sample(self) -> Array:
+        """The rows that stand for the collection."""
+        return np.sort(self.shuffled[:_SAMPLE_ROWS])
 
     def path(self, row: int) -> str:
         """Return the path of a row's file."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from etree.arrayfile import Arrays, DamagedFileError, read_arrays, write_arrays
+from etree.arrayfile import Arrays, DamagedFileError, read_arrays, replacing, write_arrays
 from etree.jit import Array, aligned_copy
 
 CACHE = "cache"
@@ -40,6 +40,18 @@ class Cache:
             if self._latest.get(kind, ("",))[0] != key:
                 self._latest[kind] = key, self._read_or_make(kind, key, make)
             return self._latest[kind][1]
+
+    def file(self, name: str, make: Callable[[], bytes]) -> bytes:
+        """Return a small file's content, making it if no one has."""
+        path = self._folder / "files" / name[:2] / name
+        with contextlib.suppress(OSError):
+            return path.read_bytes()
+        content = make()
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as file:
+                file.write(content)
+        return content
 
     def _read_or_make(self, kind: str, key: str, make: Callable[[], Arrays]) -> Arrays:
         path = self._folder / f"{kind}-{key}.h5"

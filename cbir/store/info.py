@@ -19,6 +19,7 @@ class Info:
 
     path: str
     format: int
+    revision: str  # Differs after every update that changed anything.
     images: int  # Searchable pictures; a video gives one for each shot.
     missing: int
     pending: int  # Files that an interrupted update has not read yet.
@@ -44,6 +45,7 @@ def info_of(snapshot: Snapshot, labels: Labels) -> Info:
     return Info(
         path=os.fspath(snapshot.folder),
         format=FORMAT,
+        revision=(manifest.catalogue or "").removesuffix(".h5"),
         images=int(catalogue.present_rows().sum()),
         missing=len(catalogue.files) - len(present),
         pending=int((present["state"] == State.PENDING).sum()),

@@ -1,0 +1,150 @@
+"""Crops, phone photos and planted copies among UKBench: python benchmarks/hard_queries.py IMAGES"""
+
+import argparse
+import io
+import itertools
+import shutil
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageEnhance, ImageFilter
+from skimage.transform import ProjectiveTransform
+
+from cbir import Collection
+from cbir.cli.console import print_table
+from cbir.images.walk import images_in
+
+BICUBIC = Image.Resampling.BICUBIC
+
+
+def jpeg(image: Image.Image, quality: int) -> bytes:
+    image.save(file := io.BytesIO(), "JPEG", quality=quality)
+    return file.getvalue()
+
+
+def turned_crop(photo: Image.Image, rng: np.random.Generator, _: list[str]) -> Image.Image:
+    """A quarter of the area from anywhere, rescaled by 0.7 to 2 and turned by 15 degrees."""
+    size = np.array(photo.size) // 2
+    corner = rng.integers(size + 1)
+    crop = photo.crop((*corner, *(corner + size))).resize(
+        (size * rng.uniform(0.7, 2)).astype(int).tolist(), BICUBIC
+    )
+    return crop.rotate(rng.choice([-15, 15]), BICUBIC)
+
+
+def phone_photo(photo: Image.Image, rng: np.random.Generator, clutter: list[str]) -> Image.Image:
+    """A tilted print over about a third of a cluttered frame, blurred, unevenly lit and noisy."""
+    frame = Image.new("RGB", (1280, 960))
+    for left, top in itertools.product(range(0, 1280, 320), range(0, 960, 320)):
+        frame.paste(Image.open(rng.choice(clutter)).convert("RGB").resize((320, 320)), (left, top))
+    corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
+    angle = rng.uniform(-0.35, 0.35)
+    turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+    seen = (
+        (corners - 0.5 + rng.uniform(-0.12, 0.12, (4, 2))) * frame.size * rng.uniform(0.5, 0.65)
+    ) @ turn
+    warp = ProjectiveTransform.from_estimate(
+        seen + rng.uniform(0.43, 0.57, 2) * frame.size, corners * photo.size
+    ).params
+    tilted = photo.convert("RGBA").transform(
+        frame.size, Image.Transform.PERSPECTIVE, (warp / warp[2, 2]).ravel()[:8], BICUBIC
+    )
+    frame.paste(tilted, mask=tilted)
+    light = np.linspace(*rng.uniform(0.65, 1.15, 2), frame.width)[:, None] * rng.uniform(
+        0.9, 1.1, 3
+    )
+    pixels = np.asarray(frame.filter(ImageFilter.GaussianBlur(1.2))) * light + rng.normal(
+        0, 5, (960, 1280, 3)
+    )
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+
+
+def _hue_shifted(photo: Image.Image) -> Image.Image:
+    hue, *rest = photo.convert("HSV").split()
+    return Image.merge("HSV", [hue.point(lambda value: (value + 25) % 256), *rest]).convert("RGB")
+
+
+COPIES = {
+    "resized": lambda photo: photo.resize((photo.width // 3, photo.height // 3)),
+    "enlarged": lambda photo: photo.resize((photo.width * 2, photo.height * 2)),
+    "recompressed": lambda photo: Image.open(io.BytesIO(jpeg(photo, 15))),
+    "grey": lambda photo: photo.convert("L"),
+    "brighter": lambda photo: ImageEnhance.Brightness(photo).enhance(1.4),
+    "contrast": lambda photo: ImageEnhance.Color(ImageEnhance.Contrast(photo).enhance(1.4)).enhance(
+        1.5
+    ),
+    "hue": _hue_shifted,
+    "mirrored": lambda photo: photo.transpose(Image.Transpose.FLIP_LEFT_RIGHT),
+    "turned": lambda photo: photo.transpose(Image.Transpose.ROTATE_90).reduce(2),
+    "trimmed": lambda photo: photo.crop((10, 8, photo.width - 14, photo.height - 6)),
+    "cropped": lambda photo: photo.crop(
+        (photo.width // 6, photo.height // 5, photo.width * 4 // 5, photo.height * 4 // 5)
+    ),
+}
+
+
+def find_originals(
+    photos: list[str], collection: Collection, clutter: list[str], count: int
+) -> None:
+    rng, rows = np.random.default_rng(1), []
+    for spoil in (turned_crop, phone_photo):
+        originals = rng.choice(photos, count, replace=False)
+        queries = [jpeg(spoil(Image.open(path), rng, clutter), 80) for path in originals]
+        firsts = [hits[0].path for hits in collection.search_many(queries, 1)]
+        rows.append(
+            {"query": spoil.__name__, "original_first": float(np.mean(firsts == originals))}
+        )
+    print_table(rows)
+
+
+def find_copies(photos: list[str], collection: Collection, folder: Path, count: int) -> None:
+    """Every pair in a group that was not planted is an error, other views of an object included."""
+    planted = {}
+    originals = np.random.default_rng(2).choice(photos, count, replace=False).tolist()
+    for original, kind in zip(originals, itertools.cycle([*COPIES, "identical"]), strict=False):
+        copy = folder / f"{kind}_{Path(original).name}"
+        if kind == "identical":
+            shutil.copy(original, copy)
+        else:
+            COPIES[kind](Image.open(original)).save(copy, quality=85)
+        planted[frozenset((original, str(copy)))] = kind
+    collection.update(folder)
+    found = {
+        frozenset(pair): group.kind
+        for group in collection.duplicates()[::-1]
+        for pair in itertools.combinations(group.paths, 2)
+    }
+    tally = Counter((kind, found.get(pair, "missed")) for pair, kind in planted.items())
+    print_table(
+        [
+            {"planted": kind, "found_as": name, "pairs": n}
+            for (kind, name), n in sorted(tally.items())
+        ]
+    )
+    right = len(planted.keys() & found.keys())
+    print(f"recall {right / len(planted):.3f}, precision {right / len(found):.3f}")
+    collection.remove(folder)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("images", type=Path)
+    parser.add_argument("--clutter", type=Path, required=True, help="other photos, as backgrounds")
+    parser.add_argument("--count", type=int, default=300)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as work:
+        collection, paths = Collection.create(Path(work, "index")), images_in([arguments.images])
+        collection.update(arguments.images)
+        hits = collection.search_many(paths, 4, include_self=True)
+        objects = {path: number // 4 for number, path in enumerate(paths)}
+        score = sum(
+            objects[hit.path] == objects[path]
+            for path, own in zip(paths, hits, strict=True)
+            for hit in own
+        )
+        print(f"UKBench score {score / len(paths):.3f}")
+        find_originals(paths, collection, images_in([arguments.clutter]), arguments.count)
+        (copies := Path(work, "copies").resolve()).mkdir()
+        find_copies(paths, collection, copies, arguments.count)
