@@ -107,15 +107,7 @@ def reporting_damage(path: StrPath) -> Iterator[None]:
         yield
     except DamagedFileError:
         raise
-    except (
-        OSError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        RuntimeError,
-        OverflowError,
-    ) as error:
+    except Exception as error:  # h5py and NumPy raise a dozen unrelated kinds for a bad file.
         raise DamagedFileError(
             f"{os.fspath(path)} is damaged or of another kind: {error}"
         ) from error

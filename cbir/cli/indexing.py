@@ -98,7 +98,7 @@ def index(
         bool, typer.Option("--clear-excludes", help="Forget earlier --exclude patterns.")
     ] = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only count what would be done.")
+        bool, typer.Option("--dry-run", help="Only count what would be read.")
     ] = False,
     index: Index = DEFAULT_INDEX,
     jobs: Jobs = None,

@@ -1,9 +1,9 @@
 """Any Hugging Face image model as a feature."""
 
-import functools
 import os
 import threading
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from PIL import Image
@@ -25,18 +25,24 @@ class _Loaded(NamedTuple):
     revision: str | None
 
 
-@functools.lru_cache(maxsize=2)
+_loaded: dict[tuple[str, str | None], _Loaded] = {}
+
+
 def _load(model: str, revision: str | None) -> _Loaded:
     torch = import_extra("torch", "neural", "The neural feature")
     transformers = import_extra("transformers", "neural", "The neural feature")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    source = {
-        "pretrained_model_name_or_path": model,
-        "revision": revision,
-        "trust_remote_code": False,
-    }
     try:
+        if revision is None and not os.path.isdir(
+            model
+        ):  # The hub's cache names folders by commit.
+            revision = Path(transformers.utils.cached_file(model, "config.json")).parent.name
+        source = {
+            "pretrained_model_name_or_path": model,
+            "revision": revision,
+            "trust_remote_code": False,
+        }
         network = transformers.AutoModel.from_pretrained(**source, dtype=torch.float32)
         processor = transformers.AutoImageProcessor.from_pretrained(**source)
         tokenizer = (
@@ -49,9 +55,7 @@ def _load(model: str, revision: str | None) -> _Loaded:
             f"cannot load the image model {model!r}: {str(error).strip().splitlines()[0]}"
         ) from error
     device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
-    return _Loaded(
-        torch, network.to(device).eval(), processor, tokenizer, network.config._commit_hash
-    )
+    return _Loaded(torch, network.to(device).eval(), processor, tokenizer, revision)
 
 
 def _pooled(output: Any) -> list[Array]:
@@ -70,17 +74,20 @@ class Neural(Feature):
         self.model = os.path.abspath(model) if os.path.isdir(model) else model
         self.revision = revision
 
-    def _loaded(self) -> _Loaded:
+    def _parts(self) -> _Loaded:
         with _loading:
-            return _load(self.model, self.revision)
+            if (self.model, self.revision) not in _loaded:
+                loaded = _load(self.model, self.revision)
+                _loaded[self.model, self.revision] = _loaded[self.model, loaded.revision] = loaded
+            return _loaded[self.model, self.revision]
 
     def settings(self) -> dict[str, Any]:
         """Pin the revision, so that later images meet the same weights."""
-        return {"model": self.model, "revision": self._loaded().revision}
+        return {"model": self.model, "revision": self._parts().revision}
 
     def extract(self, pictures: Sequence[Picture]) -> list[Array]:
         """Embed a batch of pictures."""
-        torch, network, processor, *_ = self._loaded()
+        torch, network, processor, *_ = self._parts()
         if threading.current_thread() is not threading.main_thread():
             torch.set_num_threads(1)  # The pool supplies the parallelism.
         inputs = processor(
@@ -93,7 +100,7 @@ class Neural(Feature):
 
     def embed_text(self, texts: Sequence[str]) -> list[Array] | None:
         """Embed texts, if the model has a text tower as CLIP and SigLIP do."""
-        torch, network, _, tokenizer, _ = self._loaded()
+        torch, network, _, tokenizer, _ = self._parts()
         if tokenizer is None:
             return None
         length = (

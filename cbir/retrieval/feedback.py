@@ -29,13 +29,13 @@ _KEYPOINT_GAIN = 3
 
 
 def rbf_similarity(points: Array, liked: Array, disliked: Array) -> Array:
-    """Sum one Gaussian a dimension. A width has a floor: the spread of the points themselves."""
+    """Sum a Gaussian a dimension. The points' own spread is its weight, and its width's floor."""
     centre = liked.mean(axis=0)
     if len(disliked):
         centre = centre + _REPULSION * (centre - disliked.mean(axis=0))
     spread = points.std(axis=0)
     widths = _WIDTH * np.sqrt(liked.var(axis=0) + spread**2) + 1e-9
-    return np.asarray(np.exp(-(((points - centre) / widths) ** 2) / 2) @ widths**2)
+    return np.asarray(np.exp(-(((points - centre) / widths) ** 2) / 2) @ spread**2)
 
 
 def _regression(points: Array, marked: Array, is_liked: Array) -> tuple[Array, float]:

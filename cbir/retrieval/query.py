@@ -1,5 +1,6 @@
 """Turning pictures, stored rows and texts into queries."""
 
+import io
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from cbir.features.base import Feature, extract_raws
 from cbir.images.load import Box, Picture, Source, load
 from cbir.images.video import picture_at
 from cbir.retrieval.view import View
+from cbir.store.catalogue import content_hash
 from etree.jit import Array
 
 
@@ -103,7 +105,12 @@ def _read(view: View, source: Source | Item, box: Box | None) -> tuple[Picture |
             copies,
         )
     if not isinstance(source, str | os.PathLike):
-        return load(source, box=box), _no_rows(), _no_rows()
+        copies = (
+            view.copies(content_hash(io.BytesIO(source)))
+            if isinstance(source, bytes)
+            else _no_rows()
+        )
+        return load(source, box=box), _no_rows(), copies
     path = os.path.expanduser(source)
     try:
         if not os.path.isfile(path):

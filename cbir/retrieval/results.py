@@ -114,8 +114,8 @@ class Request:
                     whole_number(f"the box's {name}", value, least)
         except (TypeError, ValueError) as error:
             raise UsageError(str(error)) from error
-        if self.box is not None and len(self.box) != 4:
-            raise UsageError("a box is four numbers: x, y, width and height")
+        if self.box is not None and (len(self.box) != 4 or max(self.box) >= 2**31):
+            raise UsageError("a box is four numbers of pixels: x, y, width and height")
         if self.ranking not in RANKINGS:
             raise UsageError(f"ranking must be {' or '.join(RANKINGS)}, not {self.ranking!r}")
         for name in ("like", "unlike"):

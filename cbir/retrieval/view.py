@@ -37,6 +37,7 @@ class View:
             name: feature
             for name, feature in snapshot.features.items()
             if all(name in self.shelves[number] for number in self.searched)
+            and (name in snapshot.manifest.models or not feature.fits)
         }
 
     def span(self, number: int) -> slice:

@@ -143,14 +143,21 @@ class Labels:
 
     def assign(self, labels: Mapping[int, list[str]]) -> None:
         """Record the user's own choice of some files' labels, over every other source."""
-        rejected: dict[int, set[str]] = {file_id: set() for file_id in labels}
-        for file_id, number, source in self.records[
-            np.isin(self.records[:, _FILE], list(labels))
-        ].tolist():
-            if source != Source.USER and self.names[number] not in labels[file_id]:
-                rejected[file_id].add(self.names[number])
-        self.replace(Source.USER, labels)
-        self.replace(Source.REJECTED, rejected)
+        others: dict[int, set[str]] = {file_id: set() for file_id in labels}
+        own: dict[int, set[str]] = {file_id: set() for file_id in labels}
+        records = self.records[np.isin(self.records[:, _FILE], list(labels))]
+        for file_id, number, source in records.tolist():
+            if source in (Source.USER, Source.REJECTED):
+                own[file_id].add(self.names[number])
+            if source != Source.USER:
+                others[file_id].add(self.names[number])
+        # Only the differences are recorded, so that the other sources can still change.
+        added = {
+            file: [name for name in names if name in own[file] or name not in others[file]]
+            for file, names in labels.items()
+        }
+        self.replace(Source.USER, added)
+        self.replace(Source.REJECTED, {file: others[file] - set(labels[file]) for file in labels})
 
     def forget(self, file_ids: Array) -> None:
         """Drop everything about some files."""

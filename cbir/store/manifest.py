@@ -86,12 +86,17 @@ class Manifest:
             if not all(map(DATA_FILE.fullmatch, manifest.files())):
                 raise ValueError("it names a file outside the index")
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            if not (folder / DATA).is_dir():
+            if not _holds_data(folder):
                 raise StoreError(f"{folder} is not an index") from error
             raise DamagedManifestError(
                 f"{folder / MANIFEST} is damaged ({error}); `cbir rebuild FOLDER...` renews the index and keeps its labels"
             ) from error
         return manifest
+
+
+def _holds_data(folder: Path) -> bool:
+    """Tell a damaged index from a stranger's folder that happens to have a manifest.json."""
+    return (folder / DATA).is_dir() and any(map(DATA_FILE.fullmatch, os.listdir(folder / DATA)))
 
 
 def _checksum(content: dict[str, Any]) -> int:
@@ -108,7 +113,7 @@ def read_manifest(folder: Path) -> bytes:
             raise StoreError(
                 f"there is no index at {folder}; make one with `cbir index FOLDER`"
             ) from error
-        if (folder / DATA).is_dir() and any(map(DATA_FILE.fullmatch, os.listdir(folder / DATA))):
+        if _holds_data(folder):
             raise DamagedManifestError(
                 f"{folder / MANIFEST} is gone; `cbir rebuild FOLDER...` renews the index and keeps its labels"
             ) from error

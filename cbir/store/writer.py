@@ -11,7 +11,7 @@ import filelock
 import numpy as np
 
 from cbir.errors import StoreError
-from cbir.store.manifest import DATA, DATA_FILE, MANIFEST, Manifest, Segment, read_manifest
+from cbir.store.manifest import DATA, DATA_FILE, Manifest, Segment, read_manifest
 from cbir.store.shelf import write_data
 from cbir.store.snapshot import Snapshot, is_under
 from etree.jit import Array
@@ -49,10 +49,9 @@ def create_store(folder: Path, manifest: Manifest) -> None:
     """Make an empty index where nothing can be overwritten."""
 
     def check() -> None:
-        if (folder / MANIFEST).exists() and (folder / DATA).exists():
-            raise StoreError(f"there is already an index at {folder}")
         if not is_vacant(folder):
-            raise StoreError(f"{folder} exists and is not an index; choose a new or empty folder")
+            Manifest.parse(read_manifest(folder), folder)
+            raise StoreError(f"there is already an index at {folder}")
 
     check()
     folder.mkdir(parents=True, exist_ok=True)

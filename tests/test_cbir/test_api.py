@@ -1,0 +1,112 @@
+import io
+
+import pytest
+from fastapi.testclient import TestClient
+from pictures import blobs, encoded, write_blobs
+from PIL import Image
+
+from cbir.web import guard
+from cbir.web.server import create_app
+
+
+@pytest.fixture
+def client(own_demo):
+    return TestClient(create_app(own_demo.collection), base_url="http://localhost:8000")
+
+
+def test_search_by_id_and_by_upload_agree_with_python(client, own_demo):
+    hit = own_demo.collection.lookup(own_demo.photo("coffee1"))
+    found = client.post("/api/search", json={"id": hit.id, "k": 5, "without_label": ["cat"]}).json()
+    assert [one["path"] for one in found] == [
+        one.path for one in own_demo.collection.search(hit.path, 5)
+    ]
+    upload = client.post("/api/uploads", content=encoded(Image.open(hit.path))).json()
+    assert client.post("/api/search", json={"upload": upload["upload"]}).json()[0]["id"] == hit.id
+    assert (
+        Image.open(io.BytesIO(client.get(f"/api/uploads/{upload['upload']}").content)).size
+        == hit.size
+    )
+
+
+def test_thumbnails_are_cached_by_both_sides(client, own_demo):
+    first = client.get("/api/images/0/thumbnail")
+    (own_demo.folder / "photos").rename(own_demo.folder / "away")
+    assert max(Image.open(io.BytesIO(first.content)).size) == 360
+    assert (
+        client.get(
+            "/api/images/0/thumbnail", headers={"If-None-Match": first.headers["ETag"]}
+        ).status_code
+        == 304
+    )
+    assert "cannot read" in client.get("/api/images/1/thumbnail").json()["detail"]
+
+
+def test_it_notices_updates_and_saves_labels(client, own_demo):
+    revision = client.get("/api/info").json()["revision"]
+    own_demo.collection.update(write_blobs(own_demo.folder, [1]))
+    assert client.get("/api/info").json()["revision"] != revision
+    (new,) = client.get("/api/images?unlabelled=true").json()
+    assert client.put(f"/api/images/{new['id']}/labels", json={"labels": ["mine"]}).json()[
+        "labels"
+    ] == ["mine"]
+    assert own_demo.collection.labels(new["path"]) == ["mine"]
+
+
+@pytest.mark.parametrize(
+    "method, path, options, status",
+    [
+        ("GET", "/api/info", {"headers": {"Host": "evil.example:8000"}}, 403),
+        ("GET", "/api/info", {"headers": {"Host": "localhost.evil.example"}}, 403),
+        ("GET", "/api/info", {"headers": {"Host": "[::1]:8000"}}, 200),
+        (
+            "PUT",
+            "/api/images/0/labels",
+            {"json": {"labels": []}, "headers": {"Origin": "http://localhost:9"}},
+            403,
+        ),
+        ("POST", "/api/uploads", {"content": b"x", "headers": {"Origin": "null"}}, 403),
+        ("POST", "/api/uploads", {"content": b"not a picture"}, 400),
+        ("POST", "/api/search", {"json": {"path": "/etc/passwd"}}, 422),
+        ("POST", "/api/search", {"json": {"id": 0, "k": 0}}, 422),
+        ("POST", "/api/search", {"json": {"id": 0, "like": [{}]}}, 400),
+        ("POST", "/api/search", {"json": {"id": 0, "box": [0, 0, 10**30, 10**400]}}, 400),
+        ("POST", "/api/search", {"json": {"upload": "stale"}}, 400),
+        ("POST", "/api/search", {"json": {"text": "x" * 2_000_000}}, 413),
+        ("GET", "/api/images/999", {}, 400),
+        ("GET", "/api/map/999", {}, 400),
+        ("GET", "/%2e%2e/server.py", {}, 404),
+        ("GET", "/openapi.json", {}, 200),
+    ],
+)
+def test_requests_are_checked(client, method, path, options, status):
+    response = client.request(method, path, **options)
+    assert (
+        response.status_code == status
+        and "default-src 'self'" in response.headers["Content-Security-Policy"]
+    )
+    assert status == 200 or isinstance(response.json()["detail"], str)
+
+
+def test_an_upload_is_limited_even_without_a_length(client, monkeypatch):
+    monkeypatch.setattr(guard, "MAX_UPLOAD_BYTES", 1000)
+    assert client.post("/api/uploads", content=iter([encoded(blobs(0))])).status_code == 413
+
+
+def test_a_wider_address_needs_a_token(cbir, demo):
+    assert (
+        "--token"
+        in cbir("serve", "--index", demo.collection.path, "--host", "0.0.0.0", code=2).stderr
+    )
+    client = TestClient(
+        create_app(demo.collection, "open sesame"), base_url="http://photos.example"
+    )
+    assert [
+        client.get(path).status_code for path in ("/", "/api/info", "/?token=wrong", "/?token=é")
+    ] == [401] * 4
+    assert (
+        client.get("/api/info", headers={"Authorization": "Bearer open sesame"}).status_code == 200
+    )
+    assert (
+        "token" not in str(client.get("/?token=open sesame").url)
+        and client.get("/api/info").status_code == 200
+    )

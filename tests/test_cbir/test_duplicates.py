@@ -1,0 +1,119 @@
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pictures import blobs
+from PIL import Image, ImageEnhance
+
+from cbir import Collection
+from cbir.demo import bundled_photo
+from cbir.duplicates import groups
+
+PHOTOS = [
+    "astronaut.png",
+    "coffee.png",
+    "chelsea.png",
+    "ihc.png",
+    "camera.png",
+    "motorcycle_left.png",
+    "motorcycle_right.png",
+]
+T = Image.Transpose
+
+
+def found(collection, **options):
+    return [
+        (group.kind, sorted(Path(path).stem for path in group.paths))
+        for group in collection.duplicates(**options)
+    ]
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("library")
+    for name in PHOTOS:
+        bundled_photo(name).save(folder / name)
+    astronaut, coffee, chelsea, tissue, camera = map(bundled_photo, PHOTOS[:5])
+    (edits := tmp_path_factory.mktemp("edits")).joinpath("same.png").write_bytes(
+        (folder / "camera.png").read_bytes()
+    )
+    astronaut.reduce(3).save(edits / "small.jpg", quality=40)
+    astronaut.convert("L").transpose(T.TRANSPOSE).save(edits / "grey_turned.jpg")
+    ImageEnhance.Brightness(coffee.transpose(T.FLIP_LEFT_RIGHT)).enhance(1.3).save(
+        edits / "bright_mirrored.jpg"
+    )
+    tissue.crop((60, 100, 380, 400)).save(edits / "cut.jpg")
+    chelsea.transform(chelsea.size, Image.Transform.AFFINE, (1, 0, 5, 0, 1, -4)).save(
+        edits / "burst_panned.jpg"
+    )
+    moved = camera.copy()
+    moved.paste(camera.crop((180, 70, 300, 190)), (192, 70))
+    moved.save(edits / "burst_moved.jpg")
+    collection = Collection.create(tmp_path_factory.mktemp("index"))
+    collection.update(folder)
+    return collection, folder, edits
+
+
+def test_pairs_across_two_sets(library):
+    collection, _, edits = library
+    assert found(collection) == []  # The two motorcycles are other views.
+    assert sorted(found(collection, against=edits)) == [
+        ("copy", ["astronaut", "grey_turned"]),
+        ("copy", ["astronaut", "small"]),
+        ("copy", ["bright_mirrored", "coffee"]),
+        ("crop", ["cut", "ihc"]),
+        ("identical", ["camera", "same"]),
+    ]
+
+
+def test_groups_within_an_index(library, tmp_path):
+    _, folder, edits = library
+    collection = Collection.create(tmp_path / "index")
+    collection.update([folder, edits])
+    before = {path: path.read_bytes() for path in edits.iterdir()}
+    assert sorted(found(collection)) == [
+        ("copy", ["astronaut", "grey_turned", "small"]),
+        ("copy", ["bright_mirrored", "coffee"]),
+        ("crop", ["cut", "ihc"]),
+        ("identical", ["camera", "same"]),
+    ]
+    assert len(found(collection, against=edits)) == 5
+    assert before == {path: path.read_bytes() for path in edits.iterdir()}
+
+
+def test_one_file_is_never_its_own_duplicate_nor_an_edited_one_identical(tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    first.mkdir(), second.mkdir()
+    blobs(0).save(first / "a.png")
+    os.link(first / "a.png", second / "hard.png")
+    os.symlink(first / "a.png", second / "soft.png")
+    collection = Collection.create(tmp_path / "index", "hsv")
+    for root in (first, second, tmp_path):
+        collection.update(root)
+        assert len(collection) == 1 and found(collection) == found(collection, against=second) == []
+    shutil.copy(first / "a.png", first / "b.png")
+    collection.update()
+    assert found(collection) == [("identical", ["a", "b"])]
+    blobs(1).save(first / "b.png")
+    assert found(collection) == []
+
+
+def test_a_large_group_needs_no_comparison_of_all_pairs(tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    for number in range(120):
+        pixels = np.asarray(blobs(0), int) + number // 20 * 3 + rng.integers(2, size=(48, 64, 3))
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(tmp_path / f"{number}.png")
+    for number in range(500):
+        shutil.copy(tmp_path / "0.png", tmp_path / f"again{number}.png")
+    collection, calls, relation = Collection.create(tmp_path / "index", "hsv"), [], groups.relation
+    collection.update(tmp_path)
+    monkeypatch.setattr(
+        groups, "relation", lambda *arguments: calls.append(1) or relation(*arguments)
+    )
+    assert [(kind, len(stems)) for kind, stems in found(collection)] == [
+        ("identical", 501),
+        ("copy", 620),
+    ]
+    assert len(calls) < 8 * 120

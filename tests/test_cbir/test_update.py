@@ -1,0 +1,274 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from pictures import blobs, counts, encoded, names, subjects, write_blobs
+
+from cbir import CbirError, Collection
+from cbir.features.colour import Hsv
+from cbir.indexing import generation
+from cbir.indexing.merge import MAX_SEGMENT_ROWS, plan_merge
+
+
+@pytest.fixture
+def extracted(monkeypatch):
+    """The names of the pictures whose histograms have been extracted."""
+    seen, extract = [], Hsv.extract
+    monkeypatch.setattr(
+        Hsv,
+        "extract",
+        lambda self, pictures: (
+            seen.extend(Path(one.path or "").name for one in pictures) or extract(self, pictures)
+        ),
+    )
+    return seen
+
+
+@pytest.fixture
+def photos(tmp_path):
+    write_blobs(tmp_path / "disk/photos/trip", range(3))
+    return write_blobs(tmp_path / "disk/photos", range(3, 6))[0].parent
+
+
+@pytest.fixture
+def collection(photos):
+    made = Collection.create(photos.parent / "index.cbir", "hsv")
+    assert counts(made.update(photos)) == {"added": 6}
+    made.set_labels({photos / "trip/0.png": "zero", photos / "3.png": "three"})
+    return made
+
+
+def test_only_new_and_changed_files_are_extracted(collection, photos, extracted):
+    revision = collection.info().revision
+    assert (
+        counts(collection.update()) == {"unchanged": 6} and collection.info().revision == revision
+    )
+    os.utime(photos / "4.png", (1, 1))
+    blobs(30).save(photos / "3.png")
+    write_blobs(photos, [6])
+    expected = {"added": 1, "changed": 1, "unchanged": 5}
+    assert (
+        counts(collection.update(dry_run=True)) == expected
+        and collection.info().revision == revision
+    )
+    assert counts(collection.update(photos)) == expected and sorted(extracted) == ["3.png", "6.png"]
+    assert collection.search(blobs(30), 1)[0].labels == ["three"] and len(collection) == 7
+
+
+def test_a_renamed_file_folder_or_root_keeps_its_labels(collection, photos, extracted):
+    (photos / "3.png").rename(photos / "trip/renamed.jpg")
+    assert counts(collection.update()) == {"moved": 1, "unchanged": 5}
+    (photos / "trip").rename(photos / "journey")
+    assert counts(collection.update()) == {"moved": 4, "unchanged": 2}
+    root = Path(shutil.move(photos, photos.with_name("pictures")))
+    assert counts(collection.update(root)) == {"moved": 6}
+    assert collection.labels(root / "journey/renamed.jpg") == ["three"] and not extracted
+    assert collection.info().folders == [str(root)]
+
+
+def test_swapped_names_and_an_edit_with_a_backup(collection, photos):
+    three, zero = photos / "3.png", photos / "trip/0.png"
+    three.rename(photos / "swap"), zero.rename(three), (photos / "swap").rename(zero)
+    assert counts(collection.update())["moved"] == 2 and collection.labels(three) == ["zero"]
+    shutil.copy(three, photos / "backup.png")
+    blobs(50).save(three)
+    assert counts(collection.update()) == {"added": 1, "changed": 1, "unchanged": 5}
+    assert collection.labels(three) == ["zero"] and collection.labels(photos / "backup.png") == []
+
+
+@pytest.mark.parametrize("mount_point_stays", [False, True])
+def test_an_unplugged_drive_loses_nothing(collection, photos, extracted, mount_point_stays):
+    away = photos.rename(photos.with_name("away"))
+    if mount_point_stays:
+        photos.mkdir()
+    assert counts(collection.update(photos)) == {"missing": 6} and len(collection) == 0
+    for refused in (collection.prune, collection.rebuild):
+        with pytest.raises(CbirError, match="plugged in"):
+            refused()
+    away.rename(photos)
+    assert collection.prune() == 0
+    assert counts(collection.update()) == {"unchanged": 6} and not extracted
+    assert collection.info().labels == {"three": 1, "zero": 1}
+
+
+def test_prune_and_remove_forget_but_delete_nothing(collection, photos):
+    (photos / "3.png").unlink()
+    assert collection.prune() == 0 and counts(collection.update())["missing"] == 1
+    assert "3" not in names(collection.search(blobs(3))) and collection.labels(
+        photos / "3.png"
+    ) == ["three"]
+    assert collection.prune() == 1 and collection.remove(photos / "trip") == 3
+    assert len(collection) == 2 and len(list(photos.rglob("*.png"))) == 5
+    with pytest.raises(CbirError, match="not in the index"):
+        collection.remove([photos / "4.png", photos / "tr"])
+    shutil.rmtree(photos)
+    collection.update()
+    assert collection.prune(force=True) == 2 and collection.info().segments == 0
+
+
+@pytest.mark.parametrize("what", ["index", "both", "copy of both"])
+def test_the_index_can_move(collection, photos, tmp_path, extracted, what):
+    if what == "index":
+        index = shutil.move(collection.path, tmp_path / "elsewhere")
+    else:
+        (shutil.move if what == "both" else shutil.copytree)(photos.parent, tmp_path / "new")
+        index, photos = tmp_path / "new/index.cbir", tmp_path / "new/photos"
+    moved = Collection.open(index)
+    assert moved.search(label="three")[0].path == str(photos / "3.png")
+    assert counts(moved.update()) == {"unchanged": 6} and not extracted
+
+
+def test_bad_files_are_reported_and_spare_the_others(collection, photos):
+    for name, content in {
+        "empty.jpg": b"",
+        "cut.jpg": encoded(blobs(9), "JPEG")[:700],
+        "raw.nef": b"II*",
+        "LICENSE": b"text",
+    }.items():
+        (photos / name).write_bytes(content)
+    (photos / "gone.jpg").symlink_to("nowhere")
+    write_blobs(photos, range(10, 30))
+    assert counts(collection.update()) == {"added": 20, "unchanged": 6, "skipped": 4}
+    assert all(names(collection.search(blobs(seed), 1)) == [str(seed)] for seed in range(10, 30))
+    assert collection.info().skipped[str(photos / "empty.jpg")] == "the file is empty"
+    blobs(9).save(photos / "cut.jpg")
+    assert counts(collection.update()) == {"added": 1, "unchanged": 26, "skipped": 3}
+
+
+def test_exclusions_are_remembered_and_keep_labels(collection, photos):
+    assert (
+        counts(collection.update(exclude="trip"))
+        == counts(collection.update())
+        == {"unchanged": 3, "missing": 3}
+    )
+    collection.update(clear_excludes=True)
+    assert names(collection.search(label="zero")) == ["0"]
+
+
+def test_a_feature_is_added_without_extracting_the_others(collection, photos, extracted):
+    away = (photos / "3.png").rename(photos.parent / "3.png")
+    collection.update(features="vlad")
+    away.rename(photos / "3.png")
+    assert counts(collection.update()) == {"unchanged": 6} and not extracted
+    assert names(collection.search(photos / "3.png", 1, features="vlad", include_self=True)) == [
+        "3"
+    ]
+
+
+def test_a_vocabulary_grows_with_the_collection_and_then_freezes(demo, tmp_path, monkeypatch):
+    monkeypatch.setattr(generation, "FULL_SAMPLE_IMAGES", 40)
+    collection, paths = (
+        Collection.create(tmp_path / "index", "sift"),
+        sorted((demo.folder / "photos").iterdir()),
+    )
+    sizes = []
+    for end in (4, 6, 20, 50, 72):
+        collection.update(paths[:end])
+        sizes.append(len(collection.histogram(paths[0])))
+    assert sizes[0] == sizes[1] < sizes[2] < sizes[3] == sizes[4]
+    assert ":raw" not in (tmp_path / "index/manifest.json").read_text()
+    assert subjects(collection.search(demo.queries[3], 4)) == ["rocket"] * 4
+
+
+def test_merging_keeps_segments_few_and_rewrites_rows_seldom():
+    sizes, written = [], 0
+    for _ in range(3000):
+        sizes.append(20)
+        while plan := plan_merge(dict(enumerate(sizes)), dict(enumerate(sizes)), at_end=True):
+            merged = sum(sizes[number] for number in plan)
+            sizes, written = (
+                [size for number, size in enumerate(sizes) if number not in plan] + [merged],
+                written + merged,
+            )
+        assert len(sizes) <= 11 and max(sizes) <= MAX_SEGMENT_ROWS
+    assert written < 20 * sum(sizes)
+
+
+class Library(RuleBasedStateMachine):
+    """The model: on disk, a picture and its labels for each name; in the index, what was last seen."""
+
+    def __init__(self):
+        super().__init__()
+        self.folder = Path(tempfile.mkdtemp()).resolve()
+        self.collection = Collection.create(self.folder / "index.cbir", "hsv")
+        self.disk, self.indexed, self.serial, self.touched = {}, {}, 0, set()
+
+    def teardown(self):
+        shutil.rmtree(self.folder)
+
+    def fresh(self):
+        self.serial += 1
+        return self.serial
+
+    def pick(self, number):
+        """One change a file between updates: a file both moved and edited is a new file."""
+        options = sorted(self.disk.keys() - self.touched)
+        return options[number % len(options)]
+
+    def has_untouched(self):
+        return bool(self.disk.keys() - self.touched)
+
+    def write(self, path, labels):
+        self.disk[path] = (self.fresh(), labels)
+        blobs(self.serial).save(path)
+        self.touched.add(path)
+
+    @rule()
+    def add(self):
+        self.write(self.folder / f"{self.fresh()}.png", [])
+
+    @precondition(has_untouched)
+    @rule(number=st.integers(0, 9))
+    def change(self, number):
+        self.write(path := self.pick(number), self.disk[path][1])
+
+    @precondition(has_untouched)
+    @rule(number=st.integers(0, 9))
+    def move(self, number):
+        path = self.pick(number)
+        self.disk[target := path.rename(self.folder / f"{self.fresh()}.png")] = self.disk.pop(path)
+        self.touched.add(target)
+
+    @precondition(has_untouched)
+    @rule(number=st.integers(0, 9), forget=st.booleans())
+    def remove(self, number, forget):
+        (path := self.pick(number)).unlink()
+        del self.disk[path]
+        if forget:
+            assert self.collection.remove(path) == 1
+            del self.indexed[path]
+
+    @precondition(has_untouched)
+    @rule(number=st.integers(0, 9), labels=st.sets(st.sampled_from("abc")).map(sorted))
+    def label(self, number, labels):
+        self.collection.set_labels({(path := self.pick(number)): labels})
+        self.disk[path] = self.indexed[path] = (self.disk[path][0], labels)
+
+    @rule()
+    def reopen(self):
+        self.collection = Collection.open(self.collection.path)
+
+    @rule(prune=st.booleans())
+    def update(self, prune):
+        self.collection.update(self.folder)
+        if prune:
+            self.collection.prune(force=True)
+        self.indexed, self.touched = dict(self.disk), set()
+
+    @invariant()
+    def the_index_agrees(self):
+        assert len(self.collection) == len(self.indexed)
+        for path, (seed, labels) in self.indexed.items():
+            hit = self.collection.search(blobs(seed), 1)[0]
+            assert (hit.path, hit.labels) == (str(path), labels)
+
+
+TestLibrary = Library.TestCase
+TestLibrary.settings = settings(
+    max_examples=20, stateful_step_count=40, deadline=None, derandomize=True, database=None
+)

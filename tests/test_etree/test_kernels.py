@@ -1,0 +1,139 @@
+import os
+import subprocess
+import sys
+
+import naive
+import numba
+import numpy as np
+import pytest
+
+from etree import simd
+from etree.codes import pack, scan
+from etree.exact import exact_search, paired_distances
+from etree.partition import _second_leaves
+from etree.projection import make_projection, principal_axes, project
+from etree.selection import STRIDE, gather, pad, rough_threshold
+
+rng = np.random.default_rng
+
+
+@numba.njit
+def dot(codes, weights, sums):
+    simd.store(sums, 0, simd.dot_nibbles(simd.load(sums, 0), simd.load(codes, 0), weights, 0))
+
+
+@pytest.mark.parametrize("extreme", [None, -128, 127])
+def test_nibble_products_are_exact(extreme):
+    octets = rng(0).integers(0, 256, (16, 4), np.uint8) | (255 if extreme else 0)
+    weights = np.full(8, extreme, np.int8) if extreme else rng(1).integers(-128, 128, 8, np.int8)
+    sums = np.arange(16, dtype=np.int32)
+    dot(octets.view(np.int32).ravel(), weights, sums)
+    assert (
+        sums.tolist()
+        == (np.arange(16) + np.hstack([octets & 15, octets >> 4]) @ weights.astype(int)).tolist()
+    )
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_distances_at_every_width(dtype):
+    for width in range(1, 70):
+        rows, queries = (
+            rng(width).integers(0, 256, (5, width)).astype(dtype),
+            rng(0).random((2, width), "f4"),
+        )
+        found = paired_distances(rows, np.tile(np.arange(5), (2, 1)), queries)
+        np.testing.assert_allclose(found, naive.all_distances(rows, queries) ** 2, rtol=1e-5)
+
+
+@pytest.mark.parametrize("n_queries", [1, 5, 40])
+@pytest.mark.parametrize("n_rows", [1, 17, 1024, 2500])
+def test_exact_search_equals_a_sort(n_rows, n_queries):
+    rows, queries = naive.clustered(n_rows, 19), naive.clustered(n_queries, 19, seed=1)
+    subset = np.flatnonzero(rng(0).random(n_rows) < 0.7) if n_rows > 1 else np.arange(1)
+    k = min(7, len(subset))
+    order = naive.all_distances(rows[subset], queries).argsort(axis=1)[:, :k]
+    assert (exact_search(rows, queries, k, subset)[1] == subset[order]).all()
+
+
+@pytest.mark.parametrize("n_rows", [1, 3, 4, 9])
+def test_projection_is_a_matrix_product_that_keeps_distances(n_rows):
+    rows = naive.clustered(200, 21)
+    projection = make_projection(*principal_axes(rows, 21, rng(0)), rng(0))
+    points = project(projection, rows[:n_rows])
+    matrix = projection.axes.swapaxes(0, 1).reshape(21, -1)
+    np.testing.assert_allclose(points, (rows[:n_rows] - projection.origin) @ matrix, atol=1e-5)
+    np.testing.assert_allclose(
+        naive.all_distances(points, points),
+        naive.all_distances(rows[:n_rows], rows[:n_rows]),
+        atol=1e-4,
+    )
+
+
+@numba.njit
+def estimate(table, groups, points):
+    visited, scores = np.empty(len(table.blocks), np.int32), np.empty(len(table.members), np.int32)
+    scan(table, groups, points, 0, np.empty(points.shape[1], np.int8), visited, scores)
+    return scores.view(np.float32)
+
+
+@pytest.mark.parametrize("width", [32, 96])
+def test_scan_equals_its_formula_and_is_near_the_truth(width):
+    points, centres, query = (rng(n).normal(size=(n, width)).astype("f4") for n in (100, 3, 1))
+    groups, bias = rng(0).integers(3, size=100), rng(1).random(100, "f4")
+    table = pack(centres, points, groups, np.arange(100), bias)
+    scores = estimate(table, np.arange(3, dtype=np.int32), query)
+    assert np.isinf(scores[table.members < 0]).all()
+    scores = scores[table.members >= 0][np.argsort(table.members[table.members >= 0])]
+
+    residuals, gaps = points - centres[groups], query - centres[groups]
+    energy = (residuals**2).sum(axis=1)
+    codes = np.floor(residuals / (0.335 * np.sqrt(energy / width))[:, None] + 8).clip(0, 15) - 7.5
+    dots = energy / (codes * residuals).sum(axis=1) * (codes * gaps).sum(axis=1)
+    np.testing.assert_allclose(scores, (gaps**2).sum(axis=1) + energy + bias - 2 * dots, rtol=0.02)
+    np.testing.assert_allclose(scores, naive.all_distances(points, query)[0] ** 2 + bias, rtol=0.2)
+
+
+@numba.njit
+def select(scores, count, wanted):
+    positions = np.empty_like(scores)
+    pad(scores, count)
+    limit = rough_threshold(scores, count, wanted, np.empty_like(scores))
+    return positions[: gather(scores, count, limit, positions)]
+
+
+def test_selection_returns_the_lowest_and_few_more():
+    for seed in range(200):
+        count, wanted = 16 * rng(seed).integers(1, 200), rng(seed + 1).integers(1, 80)
+        values = rng(seed).random(count + STRIDE, "f4") ** 8
+        values[rng(seed).random(len(values)) < 0.2] = np.inf
+        chosen = select(values.view(np.int32), count, wanted)
+        assert min(wanted, np.isfinite(values[:count]).sum()) <= len(chosen) <= 1.6 * wanted + 3
+        assert set(chosen) == set(np.argsort(values[:count])[: len(chosen)])
+
+
+def test_second_leaves_follow_the_soar_rule():
+    leaves, points = naive.clustered(30, 8), naive.clustered(50, 8, seed=1)
+    squared, nearest = exact_search(leaves, points, 6)
+    first, others = points - leaves[nearest[:, 0]], points[:, None] - leaves[nearest[:, 1:]]
+    losses = (others**2).sum(axis=2) + 1.5 * np.einsum("ij,ikj->ik", first, others) ** 2 / squared[
+        :, :1
+    ]
+    assert (
+        _second_leaves(leaves, squared, nearest)
+        == nearest[np.arange(50), 1 + losses.argmin(axis=1)]
+    ).all()
+
+
+def test_editing_a_callee_recompiles_its_caller(tmp_path):
+    (package := tmp_path / "cbir").mkdir()
+    (package / "__init__.py").touch()
+    (package / "caller.py").write_text(
+        "from cbir.callee import value\nfrom etree.jit import kernel\n@kernel\ndef run():\n    return value()\n"
+    )
+    for number in (1, 22):
+        (package / "callee.py").write_text(
+            f"from etree.jit import inner\n@inner\ndef value():\n    return {number}\n"
+        )
+        command = [sys.executable, "-c", "from cbir.caller import run; print(run())"]
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+        assert int(subprocess.check_output(command, cwd=tmp_path, env=environment)) == number
