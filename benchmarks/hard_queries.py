@@ -42,9 +42,7 @@ def phone_photo(photo: Image.Image, rng: np.random.Generator, clutter: list[str]
     corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
     angle = rng.uniform(-0.35, 0.35)
     turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
-    seen = (
-        (corners - 0.5 + rng.uniform(-0.12, 0.12, (4, 2))) * frame.size * rng.uniform(0.5, 0.65)
-    ) @ turn
+    seen = ((corners - 0.5 + rng.uniform(-0.12, 0.12, (4, 2))) * frame.size * rng.uniform(0.5, 0.65)) @ turn
     warp = ProjectiveTransform.from_estimate(
         seen + rng.uniform(0.43, 0.57, 2) * frame.size, corners * photo.size
     ).params
@@ -52,9 +50,7 @@ def phone_photo(photo: Image.Image, rng: np.random.Generator, clutter: list[str]
         frame.size, Image.Transform.PERSPECTIVE, (warp / warp[2, 2]).ravel()[:8], BICUBIC
     )
     frame.paste(tilted, mask=tilted)
-    light = np.linspace(*rng.uniform(0.65, 1.15, 2), frame.width)[:, None] * rng.uniform(
-        0.9, 1.1, 3
-    )
+    light = np.linspace(*rng.uniform(0.65, 1.15, 2), frame.width)[:, None] * rng.uniform(0.9, 1.1, 3)
     pixels = np.asarray(frame.filter(ImageFilter.GaussianBlur(1.2))) * light + rng.normal(
         0, 5, (960, 1280, 3)
     )
@@ -72,9 +68,7 @@ COPIES = {
     "recompressed": lambda photo: Image.open(io.BytesIO(jpeg(photo, 15))),
     "grey": lambda photo: photo.convert("L"),
     "brighter": lambda photo: ImageEnhance.Brightness(photo).enhance(1.4),
-    "contrast": lambda photo: ImageEnhance.Color(ImageEnhance.Contrast(photo).enhance(1.4)).enhance(
-        1.5
-    ),
+    "contrast": lambda photo: ImageEnhance.Color(ImageEnhance.Contrast(photo).enhance(1.4)).enhance(1.5),
     "hue": _hue_shifted,
     "mirrored": lambda photo: photo.transpose(Image.Transpose.FLIP_LEFT_RIGHT),
     "turned": lambda photo: photo.transpose(Image.Transpose.ROTATE_90).reduce(2),
@@ -85,17 +79,13 @@ COPIES = {
 }
 
 
-def find_originals(
-    photos: list[str], collection: Collection, clutter: list[str], count: int
-) -> None:
+def find_originals(photos: list[str], collection: Collection, clutter: list[str], count: int) -> None:
     rng, rows = np.random.default_rng(1), []
     for spoil in (turned_crop, phone_photo):
         originals = rng.choice(photos, count, replace=False)
         queries = [jpeg(spoil(Image.open(path), rng, clutter), 80) for path in originals]
         firsts = [hits[0].path for hits in collection.search_many(queries, 1)]
-        rows.append(
-            {"query": spoil.__name__, "original_first": float(np.mean(firsts == originals))}
-        )
+        rows.append({"query": spoil.__name__, "original_first": float(np.mean(firsts == originals))})
     print_table(rows)
 
 
@@ -118,10 +108,7 @@ def find_copies(photos: list[str], collection: Collection, folder: Path, count: 
     }
     tally = Counter((kind, found.get(pair, "missed")) for pair, kind in planted.items())
     print_table(
-        [
-            {"planted": kind, "found_as": name, "pairs": n}
-            for (kind, name), n in sorted(tally.items())
-        ]
+        [{"planted": kind, "found_as": name, "pairs": n} for (kind, name), n in sorted(tally.items())]
     )
     right = len(planted.keys() & found.keys())
     print(f"recall {right / len(planted):.3f}, precision {right / len(found):.3f}")
@@ -140,9 +127,7 @@ if __name__ == "__main__":
         hits = collection.search_many(paths, 4, include_self=True)
         objects = {path: number // 4 for number, path in enumerate(paths)}
         score = sum(
-            objects[hit.path] == objects[path]
-            for path, own in zip(paths, hits, strict=True)
-            for hit in own
+            objects[hit.path] == objects[path] for path, own in zip(paths, hits, strict=True) for hit in own
         )
         print(f"UKBench score {score / len(paths):.3f}")
         find_originals(paths, collection, images_in([arguments.clutter]), arguments.count)

@@ -87,9 +87,7 @@ class Faiss(Peer):
             import faiss
 
             faiss.omp_set_num_threads(threads)
-            faiss.ParameterSpace().set_index_parameters(
-                self.index, self.knobs.format(effort, variant)
-            )
+            faiss.ParameterSpace().set_index_parameters(self.index, self.knobs.format(effort, variant))
             self._tuned = effort, variant, threads
         return self.index.search(queries, K)[1]
 
@@ -145,9 +143,7 @@ class Lorann(Peer):
         self.index = lorann.LorannIndex.load(str(path))
 
     def search(self, queries: Array, effort: int, variant: Any, threads: int) -> Array:
-        return self.index.search(
-            queries, K, min(effort, self.settings[0]), variant, n_threads=threads
-        )
+        return self.index.search(queries, K, min(effort, self.settings[0]), variant, n_threads=threads)
 
     def search_one(self, query: Array, effort: int, variant: Any) -> Any:
         return self.search(query, effort, variant, 1)
@@ -163,17 +159,11 @@ class Scann(Peer):
         measure = "dot_product" if metric == "cosine" else "squared_l2"
         builder = scann.scann_ops_pybind.builder(base, K, measure).set_n_training_threads(1)
         builder = builder.tree(
-            n_leaves,
-            10,
-            training_sample_size=200_000,
-            spherical=metric == "cosine",
-            quantize_centroids=True,
+            n_leaves, 10, training_sample_size=200_000, spherical=metric == "cosine", quantize_centroids=True
         )
         threshold = 0.2 if metric == "cosine" else float("nan")
         self.index = (
-            builder.score_ah(block, anisotropic_quantization_threshold=threshold)
-            .reorder(100)
-            .build()
+            builder.score_ah(block, anisotropic_quantization_threshold=threshold).reorder(100).build()
         )
 
     def save(self, path: Path) -> None:
@@ -223,9 +213,7 @@ class Pynndescent(Peer):
     def build(self, base: Array, metric: str) -> None:
         import pynndescent
 
-        self.index = pynndescent.NNDescent(
-            base, n_neighbors=self.settings, n_jobs=1, random_state=0
-        )
+        self.index = pynndescent.NNDescent(base, n_neighbors=self.settings, n_jobs=1, random_state=0)
         self.index.prepare()
 
     def save(self, path: Path) -> None:
@@ -247,8 +235,6 @@ def contenders(n_rows: int, n_dimensions: int) -> Iterator[Peer]:
         yield FaissFastScan(f"IVF{n_lists},PQ{n_dimensions // 2}x4fs,RFlat")
         for width in (width for width in (64, 128, 256) if width < n_dimensions):
             yield FaissPcaFastScan(f"PCA{width},IVF{n_lists},PQ{max(width // 2, 64)}x4fs,RFlat")
-    yield from (
-        Lorann((2 * root, width)) for width in ((None,) if n_dimensions < 200 else (128, 192))
-    )
+    yield from (Lorann((2 * root, width)) for width in ((None,) if n_dimensions < 200 else (128, 192)))
     yield from (Scann((4 * root, block)) for block in ((2,) if n_dimensions < 200 else (2, 4)))
     yield from (FaissHnsw("HNSW24"), Hnswlib(16), Pynndescent(30))

@@ -28,8 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _fashion(folder: Path) -> tuple[Array, Array]:
     files = (
-        gzip.decompress((folder / f"{name}-images-idx3-ubyte.gz").read_bytes())
-        for name in ("train", "t10k")
+        gzip.decompress((folder / f"{name}-images-idx3-ubyte.gz").read_bytes()) for name in ("train", "t10k")
     )
     base, queries = (np.frombuffer(data, np.uint8, offset=16).reshape(-1, 784) for data in files)
     return base, queries
@@ -46,19 +45,12 @@ def _sift(folder: Path) -> tuple[Array, Array]:
 
     from cbir.images.walk import images_in
 
-    found = [
-        cv2.SIFT_create().detectAndCompute(cv2.imread(path, 0), None)[1]
-        for path in images_in([folder])
-    ]
+    found = [cv2.SIFT_create().detectAndCompute(cv2.imread(path, 0), None)[1] for path in images_in([folder])]
     rng = np.random.default_rng(0)
     base, queries = (
         rng.permutation(
             np.concatenate(
-                [
-                    rows
-                    for at, rows in enumerate(found)
-                    if (at % 40 == 0) == asked and rows is not None
-                ]
+                [rows for at, rows in enumerate(found) if (at % 40 == 0) == asked and rows is not None]
             )
         )
         for asked in (False, True)

@@ -53,10 +53,7 @@ def recall_meter(base: Array, queries: Array) -> Callable[[Array], float]:
         ids = np.sort(np.asarray(ids, np.int64), axis=1)
         counts = (np.diff(ids, axis=1, prepend=-1) > 0) & (ids < len(base))
         return float(
-            (
-                counts
-                & (np.linalg.norm(base[ids % len(base)] - queries[:, None], axis=2) <= limits)
-            ).mean()
+            (counts & (np.linalg.norm(base[ids % len(base)] - queries[:, None], axis=2) <= limits)).mean()
         )
 
     return recall
@@ -96,15 +93,11 @@ def tune(
             low, high = (low, middle) if measured(middle) >= TARGET else (middle + 1, high)
         if measured(high) >= TARGET:
             option = Tuned(peer, high, variant, measured(high), 0, facts)
-            options.append(
-                option._replace(seconds=min(seconds(option.search, queries) for _ in range(2)))
-            )
+            options.append(option._replace(seconds=min(seconds(option.search, queries) for _ in range(2))))
     return options
 
 
-def curve(
-    tuned: Tuned, queries: Array, recall: Callable[[Array], float]
-) -> list[tuple[float, float]]:
+def curve(tuned: Tuned, queries: Array, recall: Callable[[Array], float]) -> list[tuple[float, float]]:
     efforts = (
         (800, 900, 950, 980, 990)
         if isinstance(tuned.peer, Tree)
@@ -137,10 +130,7 @@ def compare(
             "size": size / data.base.nbytes,
             "load_ms": 1e3 * seconds(peer.load, path, data.base),
         }
-        options = [
-            *tune(peer, queries, recall, facts),
-            *([best[peer.name]] if peer.name in best else []),
-        ]
+        options = [*tune(peer, queries, recall, facts), *([best[peer.name]] if peer.name in best else [])]
         if options:
             best[peer.name] = min(options, key=lambda option: option.seconds)
     if not best:
@@ -160,15 +150,12 @@ def compare(
         rates[peer_name][mode] = round(count / times[peer_name, mode])
     ours = rates.get(Tree.name, next(iter(rates.values())))["batch_1000"]
     print(
-        f"\n{name}: {len(data.base):,} x {data.base.shape[1]}, {data.metric}, {len(data.queries):,} queries in all"
+        f"\n{name}: {len(data.base):,} x {data.base.shape[1]}, {data.metric}, "
+        f"{len(data.queries):,} queries in all"
     )
     print_table(
         [
-            {
-                "index": f"{tuned.peer} @ {tuned.effort} {tuned.variant or ''}",
-                "recall": tuned.recall,
-                **rate,
-            }
+            {"index": f"{tuned.peer} @ {tuned.effort} {tuned.variant or ''}", "recall": tuned.recall, **rate}
             | {
                 "two_threads": rate["two_threads"] / rate["all_queries"],
                 "our_lead": ours / rate["batch_1000"],
@@ -187,17 +174,14 @@ def compare(
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     vector_sets.add_arguments(parser)
-    parser.add_argument(
-        "--only", default="", help="a regular expression that picks indexes by name"
-    )
+    parser.add_argument("--only", default="", help="a regular expression that picks indexes by name")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--build-only", action="store_true")
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
     with threadpool_limits(1):
         curves = {
-            name: compare(name, data, arguments)
-            for name, data in vector_sets.chosen_sets(arguments).items()
+            name: compare(name, data, arguments) for name, data in vector_sets.chosen_sets(arguments).items()
         }
     if arguments.plot:
         save_drawing(plot_curves(curves), arguments.plot)

@@ -92,9 +92,7 @@ class Collection:
         from cbir.indexing.session import create
 
         collection = cls(
-            path,
-            [feature for feature in listed(features) if isinstance(feature, Feature)],
-            **options,
+            path, [feature for feature in listed(features) if isinstance(feature, Feature)], **options
         )
         create(collection.path, features)
         return collection
@@ -146,9 +144,7 @@ class Collection:
             writer = stack.enter_context(
                 session.updating(self.path, self._own_features, roots, features, dry_run)
             )
-            session.configure(
-                writer, features, labels_from_folders, _listed(exclude), clear_excludes
-            )
+            session.configure(writer, features, labels_from_folders, _listed(exclude), clear_excludes)
             return update(writer, roots, rows, workers, self._n_jobs, self._progress)
 
     def rebuild(
@@ -207,9 +203,7 @@ class Collection:
         if image is not None:
             return checked(next(self.search_many([image], k, **options)))
         with self._cluster() as cluster:
-            return self._read(
-                lambda view, labels: Search(view, labels, request, cluster).without_example()
-            )
+            return self._read(lambda view, labels: Search(view, labels, request, cluster).without_example())
 
     def search_many(
         self, images: Sequence[Source | Item], k: int = 10, **options: Any
@@ -227,9 +221,7 @@ class Collection:
 
     def tag(self, image: Source | Item, *, caption: str | None = None, **options: Any) -> list[Tag]:
         """Suggest labels for an image, the most probable first. See `TagOptions`."""
-        return checked(
-            self.tag_many([image], captions=[caption] if caption else None, **options)[0]
-        )
+        return checked(self.tag_many([image], captions=[caption] if caption else None, **options)[0])
 
     def tag_many(
         self,
@@ -261,9 +253,7 @@ class Collection:
 
     def add_labels(self, changes: Mapping[edit.Target, Iterable[str] | str]) -> None:
         """Add labels to indexed files."""
-        self._read(
-            lambda view, labels: edit.change_labels(view, changes, lambda old, given: old + given)
-        )
+        self._read(lambda view, labels: edit.change_labels(view, changes, lambda old, given: old + given))
 
     def remove_labels(self, changes: Mapping[edit.Target, Iterable[str] | str]) -> None:
         """Take labels off indexed files."""
@@ -293,9 +283,7 @@ class Collection:
     def map(self, node: int = 0, *, offset: int = 0, limit: int = 60) -> MapNode:
         """Return a node of the tree that groups the collection by looks; 0 is the root."""
         return self._read(
-            lambda view, labels: map_node(
-                view, labels, self._cache, node, slice(offset, offset + limit)
-            )
+            lambda view, labels: map_node(view, labels, self._cache, node, slice(offset, offset + limit))
         )
 
     def lookup(self, image: edit.Target) -> Hit:
@@ -323,8 +311,7 @@ class Collection:
             if chosen[0].block is not Postings:
                 raise UsageError(f"{feature} is not a feature of visual words")
             return word_histogram(
-                checked(describe(view, [image], chosen)[0]).codes[feature],
-                view.model(feature)["idf"],
+                checked(describe(view, [image], chosen)[0]).codes[feature], view.model(feature)["idf"]
             )
 
         return self._read(count)
@@ -361,15 +348,7 @@ class Collection:
         rows = None if test is None else read_label_file(test)
         return self._read(
             lambda view, labels: evaluate_tagging(
-                view,
-                labels,
-                settings,
-                rows,
-                folds,
-                captions,
-                per_label,
-                self._n_jobs,
-                self._progress,
+                view, labels, settings, rows, folds, captions, per_label, self._n_jobs, self._progress
             )
         )
 

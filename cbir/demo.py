@@ -40,24 +40,19 @@ def random_view(photo: Image.Image, rng: np.random.Generator, zoom: float) -> Im
     width, height = photo.width / zoom, photo.height / zoom
     left, top = rng.uniform(0.3, 0.7, 2) * (photo.width - width, photo.height - height)
     turned = photo.rotate(rng.uniform(-8, 8), Image.Resampling.BICUBIC)
-    view = turned.resize(
-        (400, round(400 * height / width)), box=(left, top, left + width, top + height)
-    )
+    view = turned.resize((400, round(400 * height / width)), box=(left, top, left + width, top + height))
     return ImageEnhance.Brightness(view).enhance(rng.uniform(0.85, 1.15))
 
 
 def write_demo(folder: Path) -> list[Path]:
     """Write photos/, labels.csv and some unlabelled queries; return the queries."""
-    if (
-        folder.exists()
-        and not (folder / _MARKER).exists()
-        and (not folder.is_dir() or any(folder.iterdir()))
-    ):
+    if folder.exists() and not (folder / _MARKER).exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{folder} exists and is not the demo's; name a new folder")
     for name in ("photos", "queries"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     (folder / _MARKER).touch()
-    rng, rows, queries = np.random.default_rng(0), [], []
+    rng, rows = np.random.default_rng(0), []
+    queries: list[Path] = []
     for name, labels in PHOTOS.items():
         photo, stem = bundled_photo(name), Path(name).stem.partition("_")[0]
         for number in range(1, _VIEWS + 1):

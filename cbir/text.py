@@ -30,9 +30,7 @@ def to_json(content: Any) -> str:
     """Render data and dataclasses on one line of ASCII."""
     return json.dumps(
         content,
-        default=lambda value: {
-            field.name: getattr(value, field.name) for field in dataclasses.fields(value)
-        },
+        default=lambda value: {field.name: getattr(value, field.name) for field in dataclasses.fields(value)},
     )
 
 

@@ -39,13 +39,9 @@ class Workers:
     count: int  # How many tasks run at once.
     homes: tuple[Executor, ...] = ()
 
-    def submit(
-        self, task: Callable[..., Result], *args: Any, home: int | None = None
-    ) -> Future[Result]:
+    def submit(self, task: Callable[..., Result], *args: Any, home: int | None = None) -> Future[Result]:
         """Start a task. Those with the same `home` run where their files are already open."""
-        executor = (
-            self.homes[home % len(self.homes)] if self.homes and home is not None else self.anywhere
-        )
+        executor = self.homes[home % len(self.homes)] if self.homes and home is not None else self.anywhere
         return executor.submit(_run, task, *args)
 
     def map(self, task: Callable[[Any], Result], inputs: Iterable[Any]) -> Iterator[Result]:

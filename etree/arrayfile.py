@@ -48,16 +48,18 @@ def replacing(path: StrPath) -> Iterator[IO[bytes]]:
             os.close(folder)
 
 
+def _checksum(array: Array) -> int:
+    return zlib.crc32(np.ascontiguousarray(array).data)
+
+
 def write_arrays(path: StrPath, arrays: Mapping[str, Array], header: Mapping[str, Any]) -> None:
     """Write numeric arrays, each with a checksum, and a header that JSON can hold."""
-    checksums = {name: zlib.crc32(np.ascontiguousarray(array)) for name, array in arrays.items()}
+    checksums = {name: _checksum(array) for name, array in arrays.items()}
     # Through a Python file a full disk is a clean OSError, where HDF5's own driver can crash.
     with (
         replacing(path) as file,
         deferred_interrupt(),
-        h5py.File(
-            file, "w", libver="v110", alignment_threshold=1, alignment_interval=CACHE_LINE
-        ) as hdf,
+        h5py.File(file, "w", libver="v110", alignment_threshold=1, alignment_interval=CACHE_LINE) as hdf,
     ):
         # Fixed-length text lies in the object header, which HDF5 protects with its own checksum.
         hdf.attrs["header"] = np.bytes_(json.dumps({**header, "checksums": checksums}))
@@ -108,9 +110,7 @@ def reporting_damage(path: StrPath) -> Iterator[None]:
     except DamagedFileError:
         raise
     except Exception as error:  # h5py and NumPy raise a dozen unrelated kinds for a bad file.
-        raise DamagedFileError(
-            f"{os.fspath(path)} is damaged or of another kind: {error}"
-        ) from error
+        raise DamagedFileError(f"{os.fspath(path)} is damaged or of another kind: {error}") from error
 
 
 def read_arrays(path: StrPath, *, verify: bool = False) -> tuple[Arrays, dict[str, Any]]:
@@ -119,7 +119,7 @@ def read_arrays(path: StrPath, *, verify: bool = False) -> tuple[Arrays, dict[st
         header = json.loads(hdf.attrs["header"])
         arrays = {name: map_dataset(memory, hdf, name) for name in header["checksums"]}
         for name, checksum in header.pop("checksums").items():
-            if verify and zlib.crc32(arrays[name]) != checksum:
+            if verify and _checksum(arrays[name]) != checksum:
                 raise ValueError(f"the checksum of {name!r} is wrong")
     return arrays, header
 

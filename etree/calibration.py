@@ -43,9 +43,7 @@ def _cost(found: Found, rows: Array, width: int) -> float:
     groups, blocks, reranked = np.divide(found.work, len(found.ids))
     per_block = 4 + width * (0.09 if len(rows) * width < 16 << 20 else 0.2)
     per_row = 35 + 0.03 * rows.shape[1] * rows.itemsize
-    return float(
-        0.012 * rows.shape[1] * width + 40 * groups + per_block * blocks + per_row * reranked
-    )
+    return float(0.012 * rows.shape[1] * width + 40 * groups + per_block * blocks + per_row * reranked)
 
 
 def calibrate(search: Search, truth: Array, rows: Array, width: int, k: int) -> Array:
@@ -81,9 +79,7 @@ def calibrate(search: Search, truth: Array, rows: Array, width: int, k: int) -> 
 def _effort_on(curve: Array, recall: float) -> Array:
     """Interpolate the logarithms of cost and widths; infinite beyond the curve's end."""
     logs = np.log(curve[:, COST:])
-    return np.array(
-        [np.interp(recall, curve[:, RECALL], column, right=np.inf) for column in logs.T]
-    )
+    return np.array([np.interp(recall, curve[:, RECALL], column, right=np.inf) for column in logs.T])
 
 
 def effort_for(curves: list[Array], k: float, recall: float) -> Effort | None:

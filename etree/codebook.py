@@ -95,13 +95,7 @@ def _routing_table(points: Array, owners: Array) -> tuple[Table, Array]:
 
 
 def refine(
-    tree: Tree,
-    rows: Array,
-    rounds: int,
-    rng: np.random.Generator,
-    n_jobs: int = 1,
-    *,
-    rotated: bool = False,
+    tree: Tree, rows: Array, rounds: int, rng: np.random.Generator, n_jobs: int = 1, *, rotated: bool = False
 ) -> Codebook:
     """Run k-means rounds on a tree's leaves, assigning rows by the tree's own search.
 
@@ -118,7 +112,5 @@ def refine(
         table, owners = _routing_table(points, owners)
         codebook = Codebook(prototypes, table, projection)
         if remaining:
-            _move_to_means(
-                prototypes, rows, codebook.nearest(rows, 1, _TRAINING_BEAM, n_jobs)[1][:, 0]
-            )
+            _move_to_means(prototypes, rows, codebook.nearest(rows, 1, _TRAINING_BEAM, n_jobs)[1][:, 0])
     return codebook

@@ -18,7 +18,7 @@ import numpy as np
 
 from etree import simd
 from etree.arrayfile import expect, expect_offsets
-from etree.jit import Array, aligned_copy, aligned_zeros, inner, kernel
+from etree.jit import Array, Float, aligned_copy, aligned_zeros, inner, kernel
 from etree.simd import LANES
 
 _MIDDLE = np.float32(7.5)
@@ -38,7 +38,7 @@ class Table(NamedTuple):
 
 
 @inner
-def _bfloat16(value: float) -> int:
+def _bfloat16(value: Float) -> int:
     return int((np.float32(value).view(np.int32) + 0x8000) >> 16)
 
 
@@ -58,9 +58,7 @@ def _encode(table: Table, points: Array, extra_bias: Array, groups: Array, membe
         per_step = np.float32(1 / (_STEP * np.sqrt(energy / width) + 1e-30))
         for column in range(width):
             residual = points[member, column] - table.centres[group, column]
-            level = np.floor(
-                min(max(residual * per_step + np.float32(8), np.float32(0)), np.float32(15))
-            )
+            level = np.floor(min(max(residual * per_step + np.float32(8), np.float32(0)), np.float32(15)))
             levels[column] = np.int32(level)
             agreement += residual * (level - _MIDDLE)
         block, lane = slot // LANES, slot % LANES
@@ -117,9 +115,7 @@ def check_table(table: Table, width: int) -> None:
 
 
 @inner
-def _aim(
-    centres: Array, group: int, points: Array, point: int, weights: Array
-) -> tuple[float, float, float]:
+def _aim(centres: Array, group: int, points: Array, point: int, weights: Array) -> tuple[Float, Float, Float]:
     """Round q - c into `weights`; return |q - c|^2, the rounding step and the weights' sum."""
     width = centres.shape[1]
     energy = high = low = simd.full(0, np.float32)
@@ -140,13 +136,7 @@ def _aim(
 
 @inner
 def scan(
-    table: Table,
-    groups: Array,
-    points: Array,
-    point: int,
-    weights: Array,
-    visited: Array,
-    scores: Array,
+    table: Table, groups: Array, points: Array, point: int, weights: Array, visited: Array, scores: Array
 ) -> None:
     """Estimate the squared distance from a point to every member of the groups.
 

@@ -3,12 +3,12 @@
 import numpy as np
 
 from etree import simd
-from etree.jit import CACHE_LINE, Array, inner
+from etree.jit import CACHE_LINE, Array, Float, inner
 from etree.simd import LANES
 
 
 @inner
-def squared_distance(rows: Array, row: int, queries: Array, query: int) -> np.float32:
+def squared_distance(rows: Array, row: int, queries: Array, query: int) -> Float:
     """Return |rows[row] - queries[query]|^2 from differences, so that nothing cancels.
 
     `rows` is float32 or uint8, and `queries` float32.
@@ -28,7 +28,7 @@ def squared_distance(rows: Array, row: int, queries: Array, query: int) -> np.fl
         gap = simd.convert(simd.load(rows, left + at), np.float32) - simd.load(queries, right + at)
         even = even + gap * gap
         at += LANES
-    result: np.float32 = simd.total(even + odd)
+    result = simd.total(even + odd)
     while at < width:
         rest = np.float32(rows[row, at]) - queries[query, at]
         result += rest * rest
@@ -48,7 +48,7 @@ def prefetch_row(rows: Array, row: int) -> None:
 
 
 @inner
-def _sink(distances: Array, ids: Array, size: int, distance: float, row: int) -> None:
+def _sink(distances: Array, ids: Array, size: int, distance: Float, row: int) -> None:
     """Put a neighbour in place of the root of a max-heap ordered by (distance, id)."""
     at = 0
     while 2 * at + 1 < size:
@@ -63,12 +63,12 @@ def _sink(distances: Array, ids: Array, size: int, distance: float, row: int) ->
 
 
 @inner
-def _precedes(distance: float, row: int, other_distance: float, other_row: int) -> bool:
+def _precedes(distance: Float, row: int, other_distance: Float, other_row: int) -> bool:
     return (distance < other_distance) | ((distance == other_distance) & (row < other_row))
 
 
 @inner
-def offer(distances: Array, ids: Array, distance: float, row: int) -> None:
+def offer(distances: Array, ids: Array, distance: Float, row: int) -> None:
     """Keep a neighbour if it beats the heap's worst. An empty heap is filled with infinity."""
     if _precedes(distance, row, distances[0], ids[0]):
         _sink(distances, ids, len(ids), distance, row)

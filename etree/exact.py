@@ -70,9 +70,15 @@ def _centre(rows: Array, chosen: Array, centre: Array, block: Array, floors: Arr
 
 @kernel
 def _sift(
-    products: Array, floors: tuple[Array, Array], rows: Array, chosen: Array, queries: Array,
-    distances: Array, ids: Array, is_last: bool,
-) -> None:  # fmt: skip
+    products: Array,
+    floors: tuple[Array, Array],
+    rows: Array,
+    chosen: Array,
+    queries: Array,
+    distances: Array,
+    ids: Array,
+    is_last: bool,
+) -> None:
     """Measure the rows whose lower bound could still beat a query's k-th distance."""
     row_floors, query_floors = floors
     for query in range(len(queries)):
@@ -125,9 +131,7 @@ def exact_search(
             _scan(rows, np.empty(0, np.int64) if subset is None else subset, batch, distances, ids)
         else:
             with serial_blas():
-                _blocked_scan(
-                    rows, np.arange(count) if subset is None else subset, batch, distances, ids
-                )
+                _blocked_scan(rows, np.arange(count) if subset is None else subset, batch, distances, ids)
         return distances, ids
 
     distances, ids = joined(over_slices(answer, len(queries), n_jobs, _BLOCK_QUERIES))

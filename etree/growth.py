@@ -110,9 +110,7 @@ def _move(prototypes: Array, node: int, rows: Array, row: int, pull: float) -> N
 
 
 @inner
-def _pull_leaves(
-    tree: Tree, winner: int, rows: Array, row: int, pulls: Array, stack: Array
-) -> None:
+def _pull_leaves(tree: Tree, winner: int, rows: Array, row: int, pulls: Array, stack: Array) -> None:
     """Move each leaf at tree distance d from the winner towards the row by `pulls[d]`."""
     _move(tree.prototypes, winner, rows, row, pulls[0])
     came_from = winner

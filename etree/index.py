@@ -43,11 +43,7 @@ class FlatIndex:
 
     @classmethod
     def build(
-        cls,
-        X: npt.ArrayLike,
-        metric: str = "euclidean",
-        n_jobs: int | None = 1,
-        random_state: int = 0,
+        cls, X: npt.ArrayLike, metric: str = "euclidean", n_jobs: int | None = 1, random_state: int = 0
     ) -> Self:
         """Index a copy of the vectors.
 
@@ -166,7 +162,7 @@ class FlatIndex:
             raise ValueError(
                 f"allow must be a boolean mask over all {self._n_ids} ids, not {mask.dtype} {mask.shape}"
             )
-        return np.require(mask, requirements="CW")
+        return np.require(mask, requirements=["C", "W"])
 
     def add(self, X: npt.ArrayLike, n_jobs: int | None = 1) -> Array:
         """Add vectors and return their ids."""
@@ -175,9 +171,7 @@ class FlatIndex:
         space = Space.fit(matrix, self.metric) if refit else self._space
         added = Shard(space.embed(matrix, "X"), np.arange(len(matrix)) + self._n_ids, None)
         shards, merging = list(self._shards), [added]
-        while shards and len(shards[-1]) < max(
-            _SIZE_RATIO * sum(map(len, merging)), _SMALLEST_SHARD
-        ):
+        while shards and len(shards[-1]) < max(_SIZE_RATIO * sum(map(len, merging)), _SMALLEST_SHARD):
             merging.insert(0, shards.pop())
         if len(added):
             shards.append(self._merged(merging, n_jobs))
@@ -192,9 +186,7 @@ class FlatIndex:
             alive[positions[present]] = False
             shards.append(dataclasses.replace(shard, alive=alive) if present.any() else shard)
         self._shards = [
-            self._merged([shard], n_jobs)
-            if len(shard) < (1 - _MOST_REMOVED) * len(shard.ids)
-            else shard
+            self._merged([shard], n_jobs) if len(shard) < (1 - _MOST_REMOVED) * len(shard.ids) else shard
             for shard in shards
             if len(shard)
         ]
@@ -213,9 +205,7 @@ class FlatIndex:
         """Return the whole state as named arrays, for storing inside another file."""
         space = self._space
         arrays = {
-            "settings": np.array(
-                [METRICS.index(space.metric), len(self._shards), self._n_ids, self._seed]
-            ),
+            "settings": np.array([METRICS.index(space.metric), len(self._shards), self._n_ids, self._seed]),
             "origin": space.origin,
             "unit": np.array([space.unit]),
         }
@@ -248,9 +238,7 @@ class FlatIndex:
         if header.get("kind") != cls.__name__:
             raise ValueError(f"{path} holds no {cls.__name__}; its kind is {header.get('kind')}")
         if header.get("format") != FORMAT:
-            raise ValueError(
-                f"{path} has format {header.get('format')}; upgrade etree-cbir to read it"
-            )
+            raise ValueError(f"{path} has format {header.get('format')}; upgrade etree-cbir to read it")
         with reporting_damage(path):
             return cls.from_arrays(arrays)
 

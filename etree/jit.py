@@ -13,6 +13,7 @@ import numpy as np
 import numpy.typing as npt
 
 Array = npt.NDArray[Any]
+Float = Any  # A real number inside a kernel, where numba decides its width.
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 CACHE_LINE = 64

@@ -64,9 +64,7 @@ class Partition(NamedTuple):
         return cls(projection, table, curves)
 
 
-def _choose_width(
-    rows: Array, queries: Array, neighbours: Array, origin: Array, axes: Array
-) -> int:
+def _choose_width(rows: Array, queries: Array, neighbours: Array, origin: Array, axes: Array) -> int:
     """Choose how many components to keep: more cost in the scan, fewer in the rerank.
 
     Each width is tried on the task itself, of picking a query's 10 nearest from its 100 nearest.
@@ -99,9 +97,7 @@ def _second_leaves(prototypes: Array, distances: Array, leaves: Array) -> Array:
         least, first = np.inf, np.float64(distances[row, 0])
         for choice in range(1, leaves.shape[1] if first > 0 else 0):
             if leaves[row, choice] >= 0:
-                apart = squared_distance(
-                    prototypes, leaves[row, choice], prototypes, leaves[row, 0]
-                )
+                apart = squared_distance(prototypes, leaves[row, choice], prototypes, leaves[row, 0])
                 overlap = (first + distances[row, choice] - apart) / 2
                 loss = distances[row, choice] + _SOAR_WEIGHT * overlap**2 / first
                 if loss < least:

@@ -28,12 +28,7 @@ class Found(NamedTuple):
 @inner
 def _best_members(table: Table, n_blocks: int, wanted: int, bound: int, scratch: Array) -> int:
     """Choose about `wanted` of the members just scanned, each once; return how many."""
-    chosen, scores, visited, spare = (
-        scratch[_CHOSEN],
-        scratch[_SCORES],
-        scratch[_VISITED],
-        scratch[_SPARE],
-    )
+    chosen, scores, visited, spare = (scratch[_CHOSEN], scratch[_SCORES], scratch[_VISITED], scratch[_SPARE])
     pad(scores, n_blocks * LANES)
     limit = rough_threshold(scores, n_blocks * LANES, wanted, spare)
     found = gather(scores, n_blocks * LANES, limit, chosen)
@@ -69,9 +64,7 @@ def _keep_allowed(chosen: Array, count: int, allow: Array) -> int:
 
 
 @inner
-def _rerank(
-    rows: Array, queries: Array, query: int, chosen: Array, distances: Array, ids: Array
-) -> None:
+def _rerank(rows: Array, queries: Array, query: int, chosen: Array, distances: Array, ids: Array) -> None:
     for row in chosen[:_ROWS_AHEAD]:
         prefetch_row(rows, row)
     for at in range(len(ids)):
@@ -93,7 +86,7 @@ def _count_blocks(table: Table, groups: Array) -> int:
 
 @kernel
 def _search(
-    arrays: tuple[Array, Array, Array, Array],
+    arrays: tuple[Array, ...],
     rows: Array,
     queries: Array,
     points: Array,

@@ -72,21 +72,10 @@ class Shard:
         return effort
 
     def _search(
-        self,
-        queries: Array,
-        k: int,
-        reach: float,
-        recall: float,
-        mask: Array | None,
-        count: int,
-        n_jobs: int,
+        self, queries: Array, k: int, reach: float, recall: float, mask: Array | None, count: int, n_jobs: int
     ) -> tuple[Array, Array]:
         partition, effort = self.partition, self._effort(reach, recall)
-        if (
-            not partition
-            or not effort
-            or 1.3 * effort.cost > scan_cost(self.rows, count, len(queries) or 1)
-        ):
+        if not partition or not effort or 1.3 * effort.cost > scan_cost(self.rows, count, len(queries) or 1):
             subset = None if mask is None else np.flatnonzero(mask)
             return exact_search(self.rows, queries, k, subset, n_jobs)
 
@@ -96,14 +85,8 @@ class Shard:
         def answer(part: slice) -> tuple[Array, Array, Array]:
             batch = queries[part]
             points = project(partition.projection, batch)
-            found = search(
-                partition.table, self.rows, batch, points, k, effort.widths, allow, least_share
-            )
-            return (
-                found.distances,
-                found.ids,
-                found.short + part.start if part.start else found.short,
-            )
+            found = search(partition.table, self.rows, batch, points, k, effort.widths, allow, least_share)
+            return (found.distances, found.ids, found.short + part.start if part.start else found.short)
 
         distances, rows, short = joined(over_slices(answer, len(queries), n_jobs))
         if len(short):
@@ -127,6 +110,4 @@ class Shard:
             raise ValueError("ids are out of order")
         alive = arrays["alive"].reshape(len(ids)) != 0 if "alive" in arrays else None
         stored = group_of("partition", arrays)
-        return cls(
-            rows, ids, Partition.from_arrays(stored, n_dimensions) if stored else None, alive
-        )
+        return cls(rows, ids, Partition.from_arrays(stored, n_dimensions) if stored else None, alive)

@@ -267,10 +267,7 @@ def _dot_portable(builder: Any, sums: Any, pairs: Any) -> Any:
     partial = words(None)
     for pair in pairs:
         codes, weights = (builder.bitcast(operand, words) for operand in pair)
-        for code, weight in (
-            (builder.shl(codes, eight), builder.shl(weights, eight)),
-            (codes, weights),
-        ):
+        for code, weight in ((builder.shl(codes, eight), builder.shl(weights, eight)), (codes, weights)):
             product = builder.mul(builder.lshr(code, eight), builder.ashr(weight, eight))
             partial = builder.add(partial, product)
     both = builder.bitcast(partial, sums.type)

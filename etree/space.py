@@ -21,7 +21,7 @@ def as_matrix(vectors: Any, name: str) -> Array:
         raise ValueError(f"{name} must have the shape (n_rows, n_dimensions), not {matrix.shape}")
     if matrix.dtype == np.float32 and matrix.flags.carray:
         return matrix
-    return np.require(matrix, "f4" if np.can_cast(matrix.dtype, np.float32) else "f8", "CAW")
+    return np.require(matrix, "f4" if np.can_cast(matrix.dtype, np.float32) else "f8", ["C", "A", "W"])
 
 
 @kernel
@@ -63,11 +63,7 @@ class Space(NamedTuple):
             raise ValueError(f"metric must be one of {', '.join(METRICS)}, not {metric!r}")
         space = cls(metric, np.zeros(matrix.shape[1]), 1.0)
         sample = matrix[:: len(matrix) // 256 + 1]
-        if (
-            len(sample) < _FEWEST_ROWS_FOR_ORIGIN
-            or not np.isfinite(sample).all()
-            or _fits_bytes(sample)
-        ):
+        if len(sample) < _FEWEST_ROWS_FOR_ORIGIN or not np.isfinite(sample).all() or _fits_bytes(sample):
             return space
         if metric != "euclidean":
             sample, bad_row = _embed(sample.copy(), METRICS.index(metric), space.origin, 1.0)
@@ -82,9 +78,7 @@ class Space(NamedTuple):
     def embed(self, matrix: Array, name: str) -> Array:
         """Return float32 rows whose Euclidean distances order as the metric's do."""
         if matrix.shape[1] != len(self.origin):
-            raise ValueError(
-                f"{name} has {matrix.shape[1]} dimensions, but the index has {len(self.origin)}"
-            )
+            raise ValueError(f"{name} has {matrix.shape[1]} dimensions, but the index has {len(self.origin)}")
         rows, bad_row = _embed(matrix, METRICS.index(self.metric), self.origin, self.unit)
         if bad_row >= 0:
             raise ValueError(f"row {bad_row} of {name} {self._fault(matrix[bad_row])}")

@@ -24,11 +24,7 @@ _blas_limits: list[Any] = []  # One entry for each block that is now running.
 def thread_count(n_jobs: int | None) -> int:
     """Resolve `n_jobs`: a count, or None or -1 for every core that this process may use."""
     if n_jobs is None or n_jobs == -1:
-        return (
-            len(os.sched_getaffinity(0))
-            if hasattr(os, "sched_getaffinity")
-            else os.cpu_count() or 1
-        )
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return whole_number("n_jobs", n_jobs, 1)
 
 
@@ -48,9 +44,7 @@ def over_slices(
 
 def joined(results: list[Any]) -> Any:
     """Join the tuples of arrays that `over_slices` returned into one tuple."""
-    return (
-        results[0] if len(results) == 1 else tuple(map(np.concatenate, zip(*results, strict=True)))
-    )
+    return results[0] if len(results) == 1 else tuple(map(np.concatenate, zip(*results, strict=True)))
 
 
 @contextlib.contextmanager

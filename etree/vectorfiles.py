@@ -40,9 +40,7 @@ def _ann_benchmarks(path: Path) -> VectorSet:
         queries = map_dataset(memory, hdf, "test") if "test" in hdf else None
         vectors = map_dataset(memory, hdf, "train")
     if name not in _METRICS:
-        raise ValueError(
-            f"{path} uses the distance {name!r}; only euclidean and angular are supported"
-        )
+        raise ValueError(f"{path} uses the distance {name!r}; only euclidean and angular are supported")
     return VectorSet(vectors, queries, _METRICS[name])
 
 
@@ -60,12 +58,8 @@ def read_vectors(path: StrPath) -> VectorSet:
             else:
                 found = VectorSet(_counted_rows(path, _ROW_TYPES[suffix]))
     else:
-        raise ValueError(
-            f"{path} is not a vector file: expected .npy, .fvecs, .bvecs, .h5 or .hdf5"
-        )
+        raise ValueError(f"{path} is not a vector file: expected .npy, .fvecs, .bvecs, .h5 or .hdf5")
     for array in found[:2]:
-        if array is not None and (
-            array.ndim != 2 or array.dtype.kind not in "biuf" or not array.size
-        ):
+        if array is not None and (array.ndim != 2 or array.dtype.kind not in "biuf" or not array.size):
             raise ValueError(f"{path} must hold rows of numbers, not {array.dtype} {array.shape}")
     return found

@@ -37,10 +37,7 @@ def _print_version(wanted: bool) -> None:
 @app.callback()
 def _about(
     version: Annotated[
-        bool,
-        typer.Option(
-            "--version", callback=_print_version, is_eager=True, help="Print the version."
-        ),
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
     """Search, tag and deduplicate images by their content.
@@ -60,13 +57,9 @@ def _reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
         except (CbirError, OSError, MemoryError) as error:
             progress.close()
             where = (
-                f": {os.fsdecode(error.filename)}"
-                if isinstance(error, OSError) and error.filename
-                else ""
+                f": {os.fsdecode(error.filename)}" if isinstance(error, OSError) and error.filename else ""
             )
-            note(
-                f"Error: {getattr(error, 'strerror', None) or str(error) or 'out of memory'}{where}"
-            )
+            note(f"Error: {getattr(error, 'strerror', None) or str(error) or 'out of memory'}{where}")
             raise typer.Exit(USAGE if isinstance(error, UsageError) else FAILURE) from error
         finally:
             progress.close()
@@ -84,9 +77,7 @@ for _command in (
 
 def main() -> None:
     """Run the command line."""
-    warnings.filterwarnings(
-        "ignore", module=r"(PIL|pydicom)\b"
-    )  # About metadata, in files that load.
+    warnings.filterwarnings("ignore", module=r"(PIL|pydicom)\b")  # About metadata, in files that load.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -80,9 +80,7 @@ def show_compiling() -> None:
     class Listener(event.Listener):
         def on_start(self, event: Any) -> None:
             if _first_compilation.acquire(blocking=False):
-                note(
-                    "Compiling for this processor, which takes up to a minute. The result is kept."
-                )
+                note("Compiling for this processor, which takes up to a minute. The result is kept.")
 
         def on_end(self, event: Any) -> None:
             pass
@@ -108,19 +106,13 @@ def print_paths(paths: Iterable[str], null: bool) -> None:
     for path in paths:
         # With lines, a newline in a name would hand the reader a path that we never found.
         is_raw = not sys.stdout.isatty() and (null or "\n" not in path)
-        sys.stdout.buffer.write(
-            os.fsencode(path if is_raw else printable(path)) + (b"\0" if null else b"\n")
-        )
+        sys.stdout.buffer.write(os.fsencode(path if is_raw else printable(path)) + (b"\0" if null else b"\n"))
 
 
 def print_csv(text: str) -> None:
     """Print a table as UTF-8 for a file, or made harmless for a terminal."""
     progress.close()
-    shown = (
-        "".join(printable(line) + "\n" for line in text.split("\n")[:-1])
-        if sys.stdout.isatty()
-        else text
-    )
+    shown = "".join(printable(line) + "\n" for line in text.split("\n")[:-1]) if sys.stdout.isatty() else text
     sys.stdout.buffer.write(shown.encode(errors="backslashreplace"))
 
 
@@ -146,10 +138,7 @@ def print_table(rows: Sequence[Mapping[str, object]]) -> None:
             width, is_number = max(map(cell_len, cells)), isinstance(rows[0][name], int | float)
             gaps = [" " * (width - cell_len(cell)) for cell in cells]
             columns.append(
-                [
-                    gap + cell if is_number else cell + gap
-                    for gap, cell in zip(gaps, cells, strict=True)
-                ]
+                [gap + cell if is_number else cell + gap for gap, cell in zip(gaps, cells, strict=True)]
             )
     for number, line in enumerate(zip(*columns, strict=True)):
         say("  ".join(line).rstrip(), bold=not number)

@@ -15,25 +15,21 @@ if TYPE_CHECKING:
 _COUNTS = ("added", "changed", "moved", "unchanged", "missing", "skipped")
 _SHOWN = 10
 
-Folders = Annotated[
-    list[str] | None, typer.Argument(metavar="[PATH]...", help="Folders or images.")
-]
+Folders = Annotated[list[str] | None, typer.Argument(metavar="[PATH]...", help="Folders or images.")]
 Features = Annotated[
     str | None,
     typer.Option(
         metavar="A,B",
-        help="Any of hsv, hsv-blocks, sift, c-sift, hsv-sift, rgb-sift, vlad, neural, and default (hsv,sift,vlad).",
+        help="Any of hsv, hsv-blocks, sift, c-sift, hsv-sift, rgb-sift, vlad, neural, "
+        "and default (hsv,sift,vlad).",
     ),
 ]
 Model = Annotated[
     str | None,
-    typer.Option(
-        metavar="NAME", help="Add the neural feature with this Hugging Face model or folder."
-    ),
+    typer.Option(metavar="NAME", help="Add the neural feature with this Hugging Face model or folder."),
 ]
 Embeddings = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="Add your own vectors, from a .npy or HDF5 file."),
+    Path | None, typer.Option(metavar="FILE", help="Add your own vectors, from a .npy or HDF5 file.")
 ]
 Force = Annotated[bool, typer.Option("--force", help="Go on even if a whole folder is absent.")]
 
@@ -44,10 +40,7 @@ def _features(names: str | None, model: str | None, embeddings: Path | None, ind
     from cbir.features.registry import listed
     from cbir.store.writer import is_vacant
 
-    extras = [
-        *([Neural(model)] if model else []),
-        *([Embeddings(embeddings)] if embeddings else []),
-    ]
+    extras = [*([Neural(model)] if model else []), *([Embeddings(embeddings)] if embeddings else [])]
     if not extras:
         return names
     base = (
@@ -67,7 +60,8 @@ def print_report(report: "UpdateReport", as_json: bool) -> None:
     if report.unmatched:
         more = ", ..." * (len(report.unmatched) > _SHOWN)
         note(
-            f"{len(report.unmatched)} rows of the label file match no image: {', '.join(report.unmatched[:_SHOWN])}{more}"
+            f"{len(report.unmatched)} rows of the label file match no image: "
+            f"{', '.join(report.unmatched[:_SHOWN])}{more}"
         )
     counts = {name: getattr(report, name) for name in _COUNTS}
     if report.labelled or report.unmatched:
@@ -81,8 +75,7 @@ def print_report(report: "UpdateReport", as_json: bool) -> None:
 def index(
     paths: Folders = None,
     labels: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="A CSV, TSV, JSON Lines or ImageCLEF label file."),
+        Path | None, typer.Option(metavar="FILE", help="A CSV, TSV, JSON Lines or ImageCLEF label file.")
     ] = None,
     labels_from_folders: Annotated[
         bool, typer.Option("--labels-from-folders", help="Label images with their folders' names.")
@@ -97,9 +90,7 @@ def index(
     clear_excludes: Annotated[
         bool, typer.Option("--clear-excludes", help="Forget earlier --exclude patterns.")
     ] = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only count what would be read.")
-    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count what would be read.")] = False,
     index: Index = DEFAULT_INDEX,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
@@ -122,17 +113,23 @@ def index(
 
 
 def rebuild(
-    paths: Folders = None, features: Features = None, model: Model = None, embeddings: Embeddings = None, force: Force = False,
-    index: Index = DEFAULT_INDEX, jobs: Jobs = None, scheduler: Scheduler = None, as_json: Json = False,
-) -> None:  # fmt: skip
+    paths: Folders = None,
+    features: Features = None,
+    model: Model = None,
+    embeddings: Embeddings = None,
+    force: Force = False,
+    index: Index = DEFAULT_INDEX,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    as_json: Json = False,
+) -> None:
     """Read every file again, keeping the labels. This mends damage and renews the vocabularies.
 
     Example: cbir rebuild --features hsv,c-sift,vlad
     """
     chosen = _features(features, model, embeddings, index)
     print_report(
-        collection_at(index, jobs, scheduler).rebuild(paths or (), features=chosen, force=force),
-        as_json,
+        collection_at(index, jobs, scheduler).rebuild(paths or (), features=chosen, force=force), as_json
     )
 
 
@@ -145,8 +142,10 @@ def _print_count(name: str, count: int, as_json: bool) -> None:
 
 def remove(
     paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Indexed folders or files.")],
-    index: Index = DEFAULT_INDEX, jobs: Jobs = None, as_json: Json = False,
-) -> None:  # fmt: skip
+    index: Index = DEFAULT_INDEX,
+    jobs: Jobs = None,
+    as_json: Json = False,
+) -> None:
     """Forget files and their labels. No file is deleted.
 
     A file that is still in a known folder returns at the next update, unless it is excluded.
@@ -201,15 +200,12 @@ def info(index: Index = DEFAULT_INDEX, as_json: Json = False) -> None:
             f"{name} ({', '.join(map(str, settings.values()))})" if settings else name
             for name, settings in summary.features.items()
         ),
-        "labels": ", ".join(labels[:_SHOWN])
-        + f", and {len(labels) - _SHOWN} more" * (len(labels) > _SHOWN),
+        "labels": ", ".join(labels[:_SHOWN]) + f", and {len(labels) - _SHOWN} more" * (len(labels) > _SHOWN),
     }
     for name, fact in facts.items():
         if fact:
             say(f"{name:<9} {fact}")
-    print_table(
-        [{"skipped": short(path), "reason": reason} for path, reason in summary.skipped.items()]
-    )
+    print_table([{"skipped": short(path), "reason": reason} for path, reason in summary.skipped.items()])
 
 
 def labels(index: Index = DEFAULT_INDEX) -> None:

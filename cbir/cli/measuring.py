@@ -7,15 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from cbir.cli.console import print_rows, progress, show_compiling
-from cbir.cli.options import (
-    DEFAULT_INDEX,
-    Index,
-    Jobs,
-    Json,
-    UseFeatures,
-    at_most_one,
-    collection_at,
-)
+from cbir.cli.options import DEFAULT_INDEX, Index, Jobs, Json, UseFeatures, at_most_one, collection_at
 from cbir.cli.tagging import METHOD_HELP, THRESHOLD_HELP, Learner, Top
 from cbir.errors import UsageError
 
@@ -26,21 +18,19 @@ _FEEDBACK_QUERIES = 200
 def evaluate(
     k: Annotated[
         int,
-        typer.Option(
-            "-k", min=1, metavar="N", help="Retrieval: precision is measured at this many hits."
-        ),
+        typer.Option("-k", min=1, metavar="N", help="Retrieval: precision is measured at this many hits."),
     ] = 20,
     queries: Annotated[
         int | None,
         typer.Option(
             min=1,
             metavar="N",
-            help="Retrieval: draw at most this many queries.  [default: 1000; 200 with --degrade or --feedback]",
+            help="Retrieval: draw at most this many queries.  [default: 1000; "
+            "200 with --degrade or --feedback]",
         ),
     ] = None,
     degrade: Annotated[
-        bool,
-        typer.Option("--degrade", help="Measure how often spoilt images find their originals."),
+        bool, typer.Option("--degrade", help="Measure how often spoilt images find their originals.")
     ] = False,
     feedback: Annotated[
         bool, typer.Option("--feedback", help="Simulate a user who marks each page of hits.")
@@ -53,25 +43,19 @@ def evaluate(
     ] = None,
     folds: Annotated[
         int | None,
-        typer.Option(
-            min=2, metavar="N", help="Without --test, cross-validate in N folds.  [default: 5]"
-        ),
+        typer.Option(min=2, metavar="N", help="Without --test, cross-validate in N folds.  [default: 5]"),
     ] = None,
     method: Annotated[
-        str | None,
-        typer.Option(metavar="A,B", help=f"Any of {METHOD_HELP}  [default: those that vote]"),
+        str | None, typer.Option(metavar="A,B", help=f"Any of {METHOD_HELP}  [default: those that vote]")
     ] = None,
     threshold: Annotated[
         str | None, typer.Option(metavar="A,B", help=f"Any of {THRESHOLD_HELP}  [default: all]")
     ] = None,
     top: Top = None,
     learner: Learner = "logistic",
-    captions: Annotated[
-        bool, typer.Option("--captions", help="Let a text model read the captions.")
-    ] = False,
+    captions: Annotated[bool, typer.Option("--captions", help="Let a text model read the captions.")] = False,
     per_label: Annotated[
-        bool,
-        typer.Option("--per-label", help="Score each label, under the first method and threshold."),
+        bool, typer.Option("--per-label", help="Score each label, under the first method and threshold.")
     ] = False,
     features: UseFeatures = None,
     index: Index = DEFAULT_INDEX,
@@ -108,16 +92,10 @@ def evaluate(
 def bench(
     file: Annotated[
         Path | None,
-        typer.Argument(
-            help="An ann-benchmarks, .npy, .fvecs or .bvecs file; by default, the index."
-        ),
+        typer.Argument(help="An ann-benchmarks, .npy, .fvecs or .bvecs file; by default, the index."),
     ] = None,
-    k: Annotated[
-        int, typer.Option("-k", min=1, metavar="N", help="Neighbours for each query.")
-    ] = 10,
-    queries: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Time at most this many queries.")
-    ] = 1000,
+    k: Annotated[int, typer.Option("-k", min=1, metavar="N", help="Neighbours for each query.")] = 10,
+    queries: Annotated[int, typer.Option(min=1, metavar="N", help="Time at most this many queries.")] = 1000,
     metric: Annotated[
         str | None, typer.Option(metavar="NAME", help="For a FILE: euclidean, cosine or hellinger.")
     ] = None,

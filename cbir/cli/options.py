@@ -18,28 +18,21 @@ Index = Annotated[
 ]
 Jobs = Annotated[
     int | None,
-    typer.Option(
-        "--jobs", "-j", min=1, max=1024, metavar="N", help="Threads.  [default: all cores]"
-    ),
+    typer.Option("--jobs", "-j", min=1, max=1024, metavar="N", help="Threads.  [default: all cores]"),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 Paths = Annotated[bool, typer.Option("--paths", help="Print only paths, one a line.")]
 Null = Annotated[bool, typer.Option("-0", "--null", help="Like --paths, with a NUL after each.")]
 UseFeatures = Annotated[
-    str | None,
-    typer.Option("--features", metavar="A,B", help="Use only these of the index's features."),
+    str | None, typer.Option("--features", metavar="A,B", help="Use only these of the index's features.")
 ]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Work on this Dask scheduler's workers.")
 ]
-Sheet = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Also draw a contact sheet (.png or .jpg).")
-]
+Sheet = Annotated[Path | None, typer.Option(metavar="FILE", help="Also draw a contact sheet (.png or .jpg).")]
 
 
-def collection_at(
-    index: Path, jobs: int | None = None, scheduler: str | None = None
-) -> "Collection":
+def collection_at(index: Path, jobs: int | None = None, scheduler: str | None = None) -> "Collection":
     """Refer to an index, with progress and compiling reported on stderr."""
     from cbir.collection import Collection
 

@@ -73,7 +73,7 @@ def write_sheet(results: list[tuple[str | None, list["Hit"]]], box: Any, path: P
                 hit.path,
                 f"{hit.score:.2f}  {os.path.basename(hit.path)}",
                 hit.time,
-                hit.match and hit.match.corners,
+                hit.match.corners if hit.match else None,
             )
             for hit in hits
         ]
@@ -92,48 +92,35 @@ def _check_sheet(path: Path | None) -> None:
 def query(
     images: Annotated[
         list[str] | None,
-        typer.Argument(
-            metavar="[IMAGE]...", help="Each image, or each in a folder, is its own query."
-        ),
+        typer.Argument(metavar="[IMAGE]...", help="Each image, or each in a folder, is its own query."),
     ] = None,
     k: Annotated[int, typer.Option("-k", min=1, metavar="N", help="Hits for each query.")] = 10,
     box: Annotated[
-        str | None,
-        typer.Option(metavar="X,Y,W,H", help="Look for this region of the image, in its pixels."),
+        str | None, typer.Option(metavar="X,Y,W,H", help="Look for this region of the image, in its pixels.")
     ] = None,
     like: Annotated[
-        list[str] | None,
-        typer.Option(metavar="IMAGE", help="Steer towards this image. Repeatable."),
+        list[str] | None, typer.Option(metavar="IMAGE", help="Steer towards this image. Repeatable.")
     ] = None,
     unlike: Annotated[
-        list[str] | None,
-        typer.Option(metavar="IMAGE", help="Steer away from this image. Repeatable."),
+        list[str] | None, typer.Option(metavar="IMAGE", help="Steer away from this image. Repeatable.")
     ] = None,
     label: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="NAME", help="Only images with this label; alone, the most typical first."
-        ),
+        typer.Option(metavar="NAME", help="Only images with this label; alone, the most typical first."),
     ] = None,
     without_label: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only images without this label.")
     ] = None,
     suggest: Annotated[
-        bool,
-        typer.Option(
-            "--suggest", help="With --label: unlabelled images that should probably have it."
-        ),
+        bool, typer.Option("--suggest", help="With --label: unlabelled images that should probably have it.")
     ] = False,
     text: Annotated[
         str | None,
-        typer.Option(
-            metavar="WORDS", help="Search by a description; needs a CLIP or SigLIP model."
-        ),
+        typer.Option(metavar="WORDS", help="Search by a description; needs a CLIP or SigLIP model."),
     ] = None,
     features: UseFeatures = None,
     ranking: Annotated[
-        str,
-        typer.Option(metavar="NAME", help="How visual words are compared: signatures or tfidf."),
+        str, typer.Option(metavar="NAME", help="How visual words are compared: signatures or tfidf.")
     ] = "signatures",
     exact: Annotated[
         bool, typer.Option("--exact", help="Score every image, not only the tree's candidates.")
@@ -172,9 +159,7 @@ def query(
         "include_self": include_self,
     }
     answers = (
-        collection.search_many(queries, k, **options)
-        if queries
-        else [collection.search(None, k, **options)]
+        collection.search_many(queries, k, **options) if queries else [collection.search(None, k, **options)]
     )
     names: list[str | None] = [*queries] or [None]
     drawn, failed = [], False
@@ -199,18 +184,24 @@ def query(
 
 
 def duplicates(
-    against: Annotated[list[str] | None, typer.Option(metavar="PATH", help="List only pairs of one of these images and an indexed one.")] = None,
-    sheet: Sheet = None, index: Index = DEFAULT_INDEX, jobs: Jobs = None, as_json: Json = False, paths: Paths = False, null: Null = False,
-) -> None:  # fmt: skip
+    against: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATH", help="List only pairs of one of these images and an indexed one."),
+    ] = None,
+    sheet: Sheet = None,
+    index: Index = DEFAULT_INDEX,
+    jobs: Jobs = None,
+    as_json: Json = False,
+    paths: Paths = False,
+    null: Null = False,
+) -> None:
     """List groups of identical files, copies and crops. Nothing is deleted.
 
     Example: cbir duplicates --against test/
     """
     at_most_one(json=as_json, paths=paths or null)
     _check_sheet(sheet)
-    groups = collection_at(index, jobs).duplicates(
-        against, on_error=lambda error: note(f"Skipped: {error}")
-    )
+    groups = collection_at(index, jobs).duplicates(against, on_error=lambda error: note(f"Skipped: {error}"))
     if paths or null:
         print_paths(dict.fromkeys(path for group in groups for path in group.paths), null)
     for group in () if paths or null else groups:
@@ -237,11 +228,16 @@ def duplicates(
 
 
 def serve(
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Any but a loopback address needs --token.")] = "127.0.0.1",
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Any but a loopback address needs --token.")
+    ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 picks a free one.")] = 8000,
-    token: Annotated[str | None, typer.Option(envvar="CBIR_TOKEN", metavar="SECRET", help="What clients must present.")] = None,
-    index: Index = DEFAULT_INDEX, jobs: Jobs = None,
-) -> None:  # fmt: skip
+    token: Annotated[
+        str | None, typer.Option(envvar="CBIR_TOKEN", metavar="SECRET", help="What clients must present.")
+    ] = None,
+    index: Index = DEFAULT_INDEX,
+    jobs: Jobs = None,
+) -> None:
     """Search, browse and tag in a web browser.
 
     Example: cbir serve --port 8080

@@ -9,15 +9,7 @@ import typer
 
 from cbir.cli.console import note, print_csv, print_json, print_table, say, short
 from cbir.cli.indexing import print_report
-from cbir.cli.options import (
-    DEFAULT_INDEX,
-    Index,
-    Jobs,
-    Json,
-    UseFeatures,
-    at_most_one,
-    collection_at,
-)
+from cbir.cli.options import DEFAULT_INDEX, Index, Jobs, Json, UseFeatures, at_most_one, collection_at
 from cbir.cli.searching import print_hits, write_sheet
 from cbir.errors import CbirError, UsageError, checked
 
@@ -25,7 +17,9 @@ if TYPE_CHECKING:
     from cbir.labels.options import Tag
 
 _MOST_CONCEPTS = 100  # ImageCLEF's limit for one image.
-METHOD_HELP = "learnt, vote, two-pass, ml-knn, logistic; for one class an image: softmax, ovr, ovo, dag, hierarchical."
+METHOD_HELP = (
+    "learnt, vote, two-pass, ml-knn, logistic; for one class an image: softmax, ovr, ovo, dag, hierarchical."
+)
 THRESHOLD_HELP = "tuned, fixed, cardinality, top or fallback."
 
 Top = Annotated[
@@ -50,9 +44,7 @@ def _print_tags(tagged: dict[str, list["Tag"]]) -> None:
                 }
             )
         if not tags:
-            rows.append(
-                {"image": short(image), "label": "(none)", "probability": "", "voted_by": ""}
-            )
+            rows.append({"image": short(image), "label": "(none)", "probability": "", "voted_by": ""})
     print_table(rows)
 
 
@@ -76,16 +68,13 @@ def _table(tagged: dict[str, list["Tag"]], imageclef: int | None) -> str:
 
 
 def tag(
-    paths: Annotated[
-        list[str], typer.Argument(metavar="PATH...", help="Images, or folders of them.")
-    ],
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Images, or folders of them.")],
     method: Annotated[str, typer.Option(metavar="NAME", help=METHOD_HELP)] = "learnt",
     threshold: Annotated[str, typer.Option(metavar="RULE", help=THRESHOLD_HELP)] = "tuned",
     top: Top = None,
     learner: Learner = "logistic",
     captions: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="The images' captions, for a text model to read."),
+        Path | None, typer.Option(metavar="FILE", help="The images' captions, for a text model to read.")
     ] = None,
     features: UseFeatures = None,
     index: Index = DEFAULT_INDEX,
@@ -93,8 +82,7 @@ def tag(
     as_json: Json = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print a label file.")] = False,
     imageclef: Annotated[
-        int | None,
-        typer.Option(metavar="YEAR", help="Print an ImageCLEF run in the form of 2019 or 2025."),
+        int | None, typer.Option(metavar="YEAR", help="Print an ImageCLEF run in the form of 2019 or 2025.")
     ] = None,
 ) -> None:
     """Suggest labels for images, from the labelled ones in the index. Nothing is stored.
@@ -109,9 +97,7 @@ def tag(
         raise UsageError(f"--imageclef takes 2019 or 2025, not {imageclef}")
     stem, count = Counter(Path(image).stem for image in images).most_common(1)[0]
     if imageclef and count > 1:
-        raise UsageError(
-            f"an ImageCLEF run names each id once, but {count} images are called {stem!r}"
-        )
+        raise UsageError(f"an ImageCLEF run names each id once, but {count} images are called {stem!r}")
     answers = collection_at(index, jobs).tag_many(
         images,
         captions=captions,
@@ -122,9 +108,7 @@ def tag(
         features=features,
     )
     tagged = {
-        image: tags
-        for image, tags in zip(images, answers, strict=True)
-        if not isinstance(tags, CbirError)
+        image: tags for image, tags in zip(images, answers, strict=True) if not isinstance(tags, CbirError)
     }
     for error in answers:
         if isinstance(error, CbirError):
@@ -140,12 +124,11 @@ def tag(
 
 
 def demo(
-    folder: Annotated[
-        Path, typer.Argument(help="Where the photos and the contact sheet go.")
-    ] = Path("cbir-demo"),
+    folder: Annotated[Path, typer.Argument(help="Where the photos and the contact sheet go.")] = Path(
+        "cbir-demo"
+    ),
     index: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="The index's folder.  [default: FOLDER/index.cbir]"),
+        Path | None, typer.Option(metavar="DIR", help="The index's folder.  [default: FOLDER/index.cbir]")
     ] = None,
     jobs: Jobs = None,
 ) -> None:

@@ -88,9 +88,7 @@ def _mask(view: View, rows: Array) -> Array:
     return np.isin(np.arange(len(view.present)), rows)
 
 
-def _links(
-    view: View, rows: Array, among: Array, crops: bool, n_jobs: int, progress: Progress
-) -> list[Link]:
+def _links(view: View, rows: Array, among: Array, crops: bool, n_jobs: int, progress: Progress) -> list[Link]:
     lookalikes = None if crops else Lookalikes(view, among, n_jobs)
     features, allow = (
         (keypoint_feature(view), _mask(view, among)) if crops else (view.choose("thumbnail"), None)
@@ -98,12 +96,7 @@ def _links(
 
     def confirm(some: Array) -> list[Link]:
         found = _confirm(
-            view,
-            list(map(view.path, some)),
-            from_rows(view, some, features),
-            lookalikes,
-            allow,
-            True,
+            view, list(map(view.path, some)), from_rows(view, some, features), lookalikes, allow, True
         )
         return [(int(some[number]), row, kind) for number, row, kind in found]
 
@@ -136,9 +129,9 @@ def _unedited(view: View) -> Array:
             status = os.stat(catalogue.paths[position])
         except OSError:
             return False
-        untouched = [status.st_size, status.st_mtime_ns, status.st_ctime_ns] == catalogue.files[
-            "stamp"
-        ][position, :3].tolist()
+        untouched = [status.st_size, status.st_mtime_ns, status.st_ctime_ns] == catalogue.files["stamp"][
+            position, :3
+        ].tolist()
         return untouched or hash_of(catalogue.paths[position]) == tuple(
             catalogue.files["hash"][position].tolist()
         )
@@ -168,26 +161,16 @@ def find_groups(view: View, n_jobs: int, progress: Progress) -> list[Duplicates]
 
     found, listed = [], set()
     for level, kind in enumerate(KINDS):
-        for group in _components(
-            contents, (link for link in links if link[2] in KINDS[: level + 1])
-        ):
+        for group in _components(contents, (link for link in links if link[2] in KINDS[: level + 1])):
             rows = [row for first in group for row in contents[first]]
-            if (
-                len(rows) > 1
-                and tuple(group) not in listed
-                and len(paths := _distinct_files(view, rows)) > 1
-            ):
+            if len(rows) > 1 and tuple(group) not in listed and len(paths := _distinct_files(view, rows)) > 1:
                 listed.add(tuple(group))
                 found.append(Duplicates(paths, kind))
     return sorted(found, key=lambda group: (KINDS.index(group.kind), group.paths))
 
 
 def find_pairs(
-    view: View,
-    paths: Sequence[str],
-    n_jobs: int,
-    progress: Progress,
-    on_error: Callable[[CbirError], None],
+    view: View, paths: Sequence[str], n_jobs: int, progress: Progress, on_error: Callable[[CbirError], None]
 ) -> list[Duplicates]:
     """Pair other pictures with indexed ones. Those of them that are indexed count as others only."""
     positions = [position for position in map(view.position_of, paths) if position is not None]
@@ -208,12 +191,7 @@ def find_pairs(
         numbers = list(queries)
         found = (
             _confirm(
-                view,
-                [paths[number] for number in numbers],
-                list(queries.values()),
-                lookalikes,
-                allow,
-                False,
+                view, [paths[number] for number in numbers], list(queries.values()), lookalikes, allow, False
             )
             if queries
             else []
@@ -230,9 +208,7 @@ def find_pairs(
         key=lambda link: (link[0], KINDS.index(link[2])),
     )
     pairs = (
-        (paths[number], view.path(row), kind)
-        for number, first, kind in links
-        for row in contents[first]
+        (paths[number], view.path(row), kind) for number, first, kind in links for row in contents[first]
     )
     return [
         Duplicates([other, indexed], kind)

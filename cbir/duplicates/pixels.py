@@ -46,8 +46,7 @@ def _solve(terms: Array, target: Array) -> Array:
 
 def _block_rms(values: Array) -> Array:
     rows, columns = (
-        np.linspace(0, side, max(side // _BLOCK, 1), endpoint=False).astype(int)
-        for side in values.shape
+        np.linspace(0, side, max(side // _BLOCK, 1), endpoint=False).astype(int) for side in values.shape
     )
     sums = np.add.reduceat(np.add.reduceat(values**2, rows, axis=0), columns, axis=1)
     return np.asarray(np.sqrt(sums * sums.size / values.size))
@@ -65,9 +64,7 @@ def _misfit(source: Array, target: Array) -> tuple[float, float]:
 def _align(inner: Picture, outer: Picture, mapping: Array) -> tuple[Array, Array, Array] | None:
     """Refine a map between unit squares; return it with both pictures in the inner one's frame."""
     spans = np.linalg.norm(mapping[:2, :2] * np.array(outer.pixels.shape[1::-1])[:, None], axis=0)
-    size = np.minimum(
-        np.minimum(inner.size_for(_WORKING_AREA), inner.pixels.shape[1::-1]), spans
-    ).astype(int)
+    size = np.minimum(np.minimum(inner.size_for(_WORKING_AREA), inner.pixels.shape[1::-1]), spans).astype(int)
     if size.min() < SMALLEST_SIDE:
         return None
     fixed = _planes(Image.fromarray(inner.resized(*size)))
@@ -80,9 +77,7 @@ def _align(inner: Picture, outer: Picture, mapping: Array) -> tuple[Array, Array
     for _ in range(_STEPS):
         in_pixels = (mapping[:2] * outer_size[:, None] / [*size, 1]).ravel()
         warped = _planes(
-            moving.transform(
-                tuple(size), Image.Transform.AFFINE, tuple(in_pixels), Image.Resampling.BICUBIC
-            )
+            moving.transform(tuple(size), Image.Transform.AFFINE, tuple(in_pixels), Image.Resampling.BICUBIC)
         )
         grey = warped.mean(axis=0)
         down, across = (

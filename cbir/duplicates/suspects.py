@@ -47,14 +47,9 @@ class Lookalikes:
     """Thumbnails of some rows, searched in all eight orientations."""
 
     def __init__(self, view: View, rows: Array, n_jobs: int) -> None:
-        thumbnails = np.array(view.codes("thumbnail", rows), np.float32).reshape(
-            len(rows), THUMBNAIL_SIDE**2
-        )
+        thumbnails = np.array(view.codes("thumbnail", rows), np.float32).reshape(len(rows), THUMBNAIL_SIDE**2)
         patterned = thumbnails.any(axis=1)
-        self._rows, self._index = (
-            rows[patterned],
-            TreeIndex.build(thumbnails[patterned], n_jobs=n_jobs),
-        )
+        self._rows, self._index = (rows[patterned], TreeIndex.build(thumbnails[patterned], n_jobs=n_jobs))
 
     def suspects(self, queries: Sequence[Query]) -> Iterator[Suspect]:
         """Yield each query's nearest thumbnails, the most alike first."""
@@ -62,9 +57,7 @@ class Lookalikes:
             -1, THUMBNAIL_SIDE, THUMBNAIL_SIDE
         )
         turned = [
-            np.rot90(first, turns, (1, 2))
-            for first in (squares, squares[..., ::-1])
-            for turns in range(4)
+            np.rot90(first, turns, (1, 2)) for first in (squares, squares[..., ::-1]) for turns in range(4)
         ]
         distances, ids = self._index.search(
             np.stack(turned, axis=1).reshape(-1, THUMBNAIL_SIDE**2), _SUSPECTS + 1, 0.9
@@ -74,9 +67,7 @@ class Lookalikes:
             self._rows[ids].reshape(len(queries), -1),
         )
         for number, query in enumerate(queries):
-            close = np.flatnonzero(
-                (cosines[number] >= _LEAST_COSINE) & ~np.isin(rows[number], query.copies)
-            )
+            close = np.flatnonzero((cosines[number] >= _LEAST_COSINE) & ~np.isin(rows[number], query.copies))
             for at in close[np.argsort(-cosines[number, close])][:_SUSPECTS]:
                 yield Suspect(number, int(rows[number, at]), _ORIENTATIONS[at // ids.shape[1]])
 
@@ -92,9 +83,7 @@ def _rarest(keypoints: Array, idf: Array) -> Array:
     return np.asarray(keypoints[np.sort(np.argsort(-merit)[:_RAREST_KEYPOINTS])])
 
 
-def overlapping(
-    view: View, queries: Sequence[Query], allow: Array, thin: bool
-) -> Iterator[Suspect]:
+def overlapping(view: View, queries: Sequence[Query], allow: Array, thin: bool) -> Iterator[Suspect]:
     """Yield the rows whose keypoints say that they hold a query, or lie within it."""
     for feature in keypoint_feature(view):
         idf, name = view.model(feature.name)["idf"], feature.name

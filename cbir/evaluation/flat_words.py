@@ -10,13 +10,7 @@ from etree.jit import Array, kernel
 
 @kernel
 def _scan(
-    stored: Array,
-    owners: Array,
-    repeats: Array,
-    query: Array,
-    weights: Array,
-    starts: Array,
-    scores: Array,
+    stored: Array, owners: Array, repeats: Array, query: Array, weights: Array, starts: Array, scores: Array
 ) -> None:
     for at, keypoint in enumerate(stored):
         for asked in range(starts[keypoint.word], starts[keypoint.word + 1]):

@@ -22,21 +22,14 @@ def plot_curves(panels: Mapping[str, Curves]) -> Image.Image:
         axes = figure.add_subplot(rows, columns, number)
         for name, points in curves.items():
             handles[name] = axes.plot(
-                *zip(*sorted(points), strict=True),
-                "o-",
-                color=f"C{names.index(name)}",
-                markersize=4,
+                *zip(*sorted(points), strict=True), "o-", color=f"C{names.index(name)}", markersize=4
             )[0]
         axes.set_title(title, parse_math=False)
         axes.set(xlabel="recall", ylabel="queries a second", yscale="log")
         axes.grid(alpha=0.3, which="both")
     figure.legend(
-        handles.values(),
-        handles,
-        loc="outside lower center",
-        ncols=min(len(names), 5),
-        frameon=False,
+        handles.values(), handles, loc="outside lower center", ncols=min(len(names), 5), frameon=False
     )
     canvas = FigureCanvasAgg(figure)
-    canvas.draw()  # type: ignore[no-untyped-call]
-    return Image.fromarray(np.asarray(canvas.buffer_rgba()))  # type: ignore[no-untyped-call]
+    canvas.draw()
+    return Image.fromarray(np.asarray(canvas.buffer_rgba()))

@@ -49,11 +49,7 @@ class RetrievalTest:
 
     def run(self, measure: str) -> list[Row]:
         """Take one of the measurements by its name."""
-        measures = {
-            "accuracy": self.accuracy,
-            "robustness": self.robustness,
-            "feedback": self.feedback,
-        }
+        measures = {"accuracy": self.accuracy, "robustness": self.robustness, "feedback": self.feedback}
         if measure not in measures:
             raise UsageError(f"measure must be one of {', '.join(measures)}, not {measure!r}")
         if min(self.k, self.n_queries) < 1:
@@ -82,9 +78,7 @@ class RetrievalTest:
 
     def _relevant(self, row: int) -> Array:
         files, names = self.labels.pairs.T
-        mask = self.view.rows_of(
-            files[np.isin(names, names[files == self.view.catalogue.owners[row]])]
-        )
+        mask = self.view.rows_of(files[np.isin(names, names[files == self.view.catalogue.owners[row]])])
         mask[row] = False
         return mask
 
@@ -103,10 +97,7 @@ class RetrievalTest:
         methods = self._rankings()
 
         def measure(rows: Array) -> list[Any]:
-            queries, truths = (
-                from_rows(self.view, rows, self.features),
-                list(map(self._relevant, rows)),
-            )
+            queries, truths = (from_rows(self.view, rows, self.features), list(map(self._relevant, rows)))
             rankings = [
                 rank(self.view, queries, max(DEPTH, self.k), self._judged, method)
                 for method in methods.values()
@@ -140,18 +131,13 @@ class RetrievalTest:
 
         def found_first(row: int) -> list[list[bool]]:
             image = Image.fromarray(picture_at(view.path(row), view.catalogue.time(row)).pixels)
-            spoilt = [
-                load(spoil(image, np.random.default_rng(row))) for spoil in DEGRADATIONS.values()
-            ]
+            spoilt = [load(spoil(image, np.random.default_rng(row))) for spoil in DEGRADATIONS.values()]
             queries, originals = (
                 from_pictures(view, spoilt, self.features),
                 from_rows(view, np.array([row]), [])[0].copies,
             )
             return [
-                [
-                    found.rows[0] in originals
-                    for found in rank(view, queries, 1, view.present, method)
-                ]
+                [found.rows[0] in originals for found in rank(view, queries, 1, view.present, method)]
                 for method in methods.values()
             ]
 
@@ -170,9 +156,7 @@ class RetrievalTest:
             for name, rate in zip(DEGRADATIONS, rates, strict=True)
         ]
 
-    def _averaged(
-        self, query: Query, liked: list[Query], disliked: list[Query], allow: Array
-    ) -> Array:
+    def _averaged(self, query: Query, liked: list[Query], disliked: list[Query], allow: Array) -> Array:
         """The baseline: search with the mean of the query and the liked pictures."""
         dense = (feature.name for feature in self.features if feature.block is Vectors)
         means = {name: mean_code([mark.codes[name] for mark in (query, *liked)]) for name in dense}
@@ -188,9 +172,7 @@ class RetrievalTest:
         """Simulate a user who marks every page of k hits; return each next page's precision."""
         view, method = self.view, Method(self.features)
         strategies: dict[str, Callable[[Query, list[Query], list[Query], Array], Array]] = {
-            "none": lambda query, liked, disliked, allow: (
-                rank(view, [query], self.k, allow, method)[0].rows
-            ),
+            "none": lambda query, liked, disliked, allow: rank(view, [query], self.k, allow, method)[0].rows,
             "averaging": self._averaged,
             "feedback": lambda query, liked, disliked, allow: (
                 refine(view, query, liked, disliked, self.k, allow, method).rows
@@ -219,6 +201,5 @@ class RetrievalTest:
 
         pages = self._mean("Marking", self._labelled_queries, measure).T.tolist()
         return [
-            {"round": number, **dict(zip(strategies, page, strict=True))}
-            for number, page in enumerate(pages)
+            {"round": number, **dict(zip(strategies, page, strict=True))} for number, page in enumerate(pages)
         ]

@@ -82,9 +82,9 @@ def _compare(
         build = time.perf_counter() - start
         for recall in recalls:
             distances = index.search(queries, k, recall, n_jobs=n_jobs)[0]
-            batch = best_time(
-                functools.partial(index.search, queries, k, recall, n_jobs=n_jobs)
-            ) / len(queries)
+            batch = best_time(functools.partial(index.search, queries, k, recall, n_jobs=n_jobs)) / len(
+                queries
+            )
             single = best_time(functools.partial(_one_by_one, index, few, k, recall)) / len(few)
             if kind is FlatIndex:
                 limits, flat_batch = distances[:, -1:] * (1 + _TOLERANCE), batch
@@ -117,17 +117,13 @@ def bench_file(
             _hold_out(vectors, n_queries) if queries is None else (vectors, queries[:n_queries])
         )
         return list(
-            _compare(
-                os.path.basename(path), vectors, queries, metric or own_metric, k, n_jobs, progress
-            )
+            _compare(os.path.basename(path), vectors, queries, metric or own_metric, k, n_jobs, progress)
         )
     except ValueError as error:
         raise UsageError(str(error)) from error
 
 
-def _compare_words(
-    view: View, feature: Feature, rows: Array, k: int, n_queries: int
-) -> Iterator[Row]:
+def _compare_words(view: View, feature: Feature, rows: Array, k: int, n_queries: int) -> Iterator[Row]:
     """Time postings against a pass over every picture's keypoints. Both use one thread."""
     model, rng = view.model(feature.name), np.random.default_rng(0)
     rows, asked = _hold_out(
@@ -140,23 +136,12 @@ def _compare_words(
     k, everyone = min(k, len(rows)), np.ones(len(rows), bool)
     postings, flat = Postings.build(codes, model, 1), flat_scan(codes, model["idf"])
     scores = np.stack(list(map(flat, queries)))
-    found = np.take_along_axis(
-        scores, postings.search(queries, k, everyone, False, False)[0], axis=1
-    )
+    found = np.take_along_axis(scores, postings.search(queries, k, everyone, False, False)[0], axis=1)
     recall = float((found >= np.sort(scores)[:, -k, None] * (1 - _TOLERANCE)).mean())
-    flat_time = best_time(lambda: [np.argpartition(flat(query), -k) for query in queries]) / len(
-        queries
-    )
+    flat_time = best_time(lambda: [np.argpartition(flat(query), -k) for query in queries]) / len(queries)
     build = best_time(lambda: flat_scan(codes, model["idf"]))
     yield _row(
-        feature.name,
-        "flat",
-        1.0,
-        flat_time,
-        flat_time,
-        flat_time,
-        build,
-        sum(code.nbytes for code in codes),
+        feature.name, "flat", 1.0, flat_time, flat_time, flat_time, build, sum(code.nbytes for code in codes)
     )
     batch = best_time(lambda: postings.search(queries, k, everyone, False, False)) / len(queries)
     single = best_time(
@@ -173,7 +158,8 @@ def bench_index(
     view: View, features: Sequence[Feature], k: int, n_queries: int, n_jobs: int, progress: Progress
 ) -> list[Row]:
     """Compare on each feature of an index, with some of its pictures held out as queries."""
-    rows, table = np.flatnonzero(view.present), []
+    rows = np.flatnonzero(view.present)
+    table: list[Row] = []
     for feature in features:
         if feature.block is Vectors:
             vectors, queries = _hold_out(np.array(view.codes(feature.name, rows)), n_queries)

@@ -83,9 +83,7 @@ def _test_paths(view: View, rows: Sequence[LabelRow]) -> list[str]:
     named = {os.path.join(row.folder, row.name) for row in rows}
     paths = {os.path.realpath(path) for path in named if os.path.isfile(path)}
     if not all(map(os.path.isfile, named)):
-        paths.update(
-            map(os.fsdecode, find_files([os.fsencode(rows[0].folder)], Exclusions([])).files)
-        )
+        paths.update(map(os.fsdecode, find_files([os.fsencode(rows[0].folder)], Exclusions([])).files))
         paths.update(map(view.path, np.flatnonzero(view.present)))
     return sorted(paths)
 
@@ -110,9 +108,7 @@ def _file_split(
     queries = list(
         map(
             checked,
-            in_batches(
-                lambda batch: describe(view, batch, features), tested, n_jobs, progress, "Reading"
-            ),
+            in_batches(lambda batch: describe(view, batch, features), tested, n_jobs, progress, "Reading"),
         )
     )
     leaked = np.concatenate([rows for query in queries for rows in (query.own_rows, query.copies)])
@@ -130,12 +126,7 @@ def _file_split(
     return (
         labelled,
         list(numbers),
-        _Split(
-            np.arange(len(labelled.rows)),
-            codes,
-            truth,
-            [captions.get(number, "") for number in listed],
-        ),
+        _Split(np.arange(len(labelled.rows)), codes, truth, [captions.get(number, "") for number in listed]),
     )
 
 
@@ -148,9 +139,7 @@ def _fold_splits(
             f"the folds must number from 2 to the {len(everyone)} labelled images, not {n_folds}"
         )
     for fold in np.array_split(np.random.default_rng(0).permutation(everyone), n_folds):
-        codes = {
-            feature.name: view.codes(feature.name, labelled.rows[fold]) for feature in features
-        }
+        codes = {feature.name: view.codes(feature.name, labelled.rows[fold]) for feature in features}
         yield _Split(
             np.setdiff1d(everyone, fold),
             codes,
@@ -165,18 +154,23 @@ def _baseline(marks: Marks, n_test: int, top: int | None) -> Array:
 
 
 def evaluate_tagging(
-    view: View, labels: Labels, settings: Sequence[TagOptions], test_rows: Sequence[LabelRow] | None, n_folds: int,
-    with_captions: bool, per_label: bool, n_jobs: int, progress: Progress,
-) -> list[Row]:  # fmt: skip
+    view: View,
+    labels: Labels,
+    settings: Sequence[TagOptions],
+    test_rows: Sequence[LabelRow] | None,
+    n_folds: int,
+    with_captions: bool,
+    per_label: bool,
+    n_jobs: int,
+    progress: Progress,
+) -> list[Row]:
     """Score each setting beside the baseline; or, with `per_label`, each label under the first."""
     by_method = defaultdict(list)
     for options in settings[:1] if per_label else settings:
         by_method[options.method].append(options)
     needed = list(
         {
-            feature.name: feature
-            for options in settings
-            for feature in tagging_features(view, options)
+            feature.name: feature for options in settings for feature in tagging_features(view, options)
         }.values()
     )
     if test_rows is None:
@@ -197,15 +191,11 @@ def evaluate_tagging(
             progress("Fitting", done * len(by_method) + step, n_folds * len(by_method))
             features = tagging_features(view, variants[0])
             stored = {
-                feature.name: view.codes(feature.name, labelled.rows[split.training])
-                for feature in features
+                feature.name: view.codes(feature.name, labelled.rows[split.training]) for feature in features
             }
             examples, layout = fit_examples(view, features, stored, marks)
             tagger = Tagger.fit(
-                examples,
-                variants[0],
-                [texts[at] for at in split.training] if with_captions else None,
-                n_jobs,
+                examples, variants[0], [texts[at] for at in split.training] if with_captions else None, n_jobs
             )
             vectors = as_vectors(view, features, split.codes, layout)
             prediction = tagger.predict(
@@ -226,6 +216,5 @@ def evaluate_tagging(
     if per_label:
         return _per_label(next(iter(masks.values())), truth, names)
     return [
-        {"method": method, "threshold": rule, **scores(mask, truth)}
-        for (method, rule), mask in masks.items()
+        {"method": method, "threshold": rule, **scores(mask, truth)} for (method, rule), mask in masks.items()
     ]

@@ -82,9 +82,7 @@ def extract_raws(feature: Feature, pictures: Sequence[Picture]) -> list[Array]:
     """Run a feature, holding it to its contract."""
     raws = [np.asarray(raw) for raw in feature.extract(pictures)]
     if len(raws) != len(pictures):
-        raise CbirError(
-            f"the feature {feature.name!r} gave {len(raws)} arrays for {len(pictures)} pictures"
-        )
+        raise CbirError(f"the feature {feature.name!r} gave {len(raws)} arrays for {len(pictures)} pictures")
     for raw, picture in zip(raws, pictures, strict=True):
         if raw.dtype.kind == "f" and not np.isfinite(raw).all():
             raise CbirError(f"the feature {feature.name!r} gave NaN or infinity for {picture.path}")
@@ -111,6 +109,4 @@ class Raws:
     def codes(self, rows: Array) -> list[Array]:
         """Return the arrays of these rows."""
         starts = np.concatenate([[0], np.cumsum(self.shapes.prod(axis=1))])
-        return [
-            self.values[starts[row] : starts[row + 1]].reshape(self.shapes[row]) for row in rows
-        ]
+        return [self.values[starts[row] : starts[row + 1]].reshape(self.shapes[row]) for row in rows]

@@ -27,10 +27,7 @@ class Hsv(Feature):
 
     def extract(self, pictures: Sequence[Picture]) -> list[Array]:
         """Return each picture's histogram as bytes."""
-        counts = (
-            hsv_histogram(picture.pixels, self.grid, self.bins, self.n_greys)
-            for picture in pictures
-        )
+        counts = (hsv_histogram(picture.pixels, self.grid, self.bins, self.n_greys) for picture in pictures)
         return [as_bytes(histogram**_POWER) for histogram in counts]
 
 

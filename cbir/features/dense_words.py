@@ -81,9 +81,7 @@ def _nearest_words(points: Array, centres: Array) -> Array:
 
 
 @kernel
-def _add_moments(
-    points: Array, words: Array, centres: Array, precisions: Array, sums: Array
-) -> None:
+def _add_moments(points: Array, words: Array, centres: Array, precisions: Array, sums: Array) -> None:
     """Sum r and (r^2 - 1) / sqrt(2) per word, for residuals r in standard deviations."""
     for row in range(len(words)):
         word = np.uint64(words[row])
@@ -95,14 +93,10 @@ def _add_moments(
 
 def statistics(pixels: Array, part: Part, words: DenseWords) -> Array:
     """Return a picture's normalised sums, as one long vector."""
-    sums = np.zeros((len(words.centres), 2, words.centres.shape[1]), np.float32)
+    sums: Array = np.zeros((len(words.centres), 2, words.centres.shape[1]), np.float32)
     for grid in part.grids(pixels):
-        points = _points(
-            grid, Projection(words.origin, words.axes), part.n_components, words.height_scale
-        )
-        _add_moments(
-            points, _nearest_words(points, words.centres), words.centres, words.precisions, sums
-        )
+        points = _points(grid, Projection(words.origin, words.axes), part.n_components, words.height_scale)
+        _add_moments(points, _nearest_words(points, words.centres), words.centres, words.precisions, sums)
     sums = sums.reshape(len(sums), -1)
     # Roots, of each number and of each word's length, keep repeated structure from dominating.
     sums = np.copysign(np.sqrt(np.abs(sums) * words.rarities[:, None]), sums)
@@ -131,9 +125,7 @@ def fit_words(sample: Sequence[Array], part: Part, rng: np.random.Generator) -> 
     scales = 1 / np.sqrt(np.maximum(spreads, spreads[0] / 100))
     projection = as_projection(origin, axes[:, : part.n_components] * scales)
     height_scale = np.array([_HEIGHT_WEIGHT * spreads[0] * scales[0]], np.float32)
-    padded = np.concatenate(
-        [_points(grid, projection, part.n_components, height_scale) for grid in grids]
-    )
+    padded = np.concatenate([_points(grid, projection, part.n_components, height_scale) for grid in grids])
     points = padded[:, : part.n_components + 1].copy()
 
     tree, _ = grow(points, Growth(n_leaves=part.n_words), rng)
@@ -141,9 +133,7 @@ def fit_words(sample: Sequence[Array], part: Part, rng: np.random.Generator) -> 
     owners = _nearest_words(points, centres)
     counts = np.bincount(owners, minlength=len(centres)) + 1
     squares = (points - centres[owners]) ** 2
-    variances = (
-        np.stack([np.bincount(owners, column, len(counts)) for column in squares.T]) / counts
-    )
+    variances = np.stack([np.bincount(owners, column, len(counts)) for column in squares.T]) / counts
     deviations = np.sqrt(variances.T) + 0.02 * points.std(axis=0) + 0.002 * height_scale
     precisions, rarities = (
         np.ascontiguousarray(1 / deviations, np.float32),

@@ -44,9 +44,7 @@ class Embeddings(Feature):
         vectors, rows = _read(self.file)
         found = (rows.get(absolute(picture.path)) if picture.path else None for picture in pictures)
         return [
-            np.zeros(vectors.shape[1], np.float32)
-            if row is None
-            else vectors[row].astype(np.float32)
+            np.zeros(vectors.shape[1], np.float32) if row is None else vectors[row].astype(np.float32)
             for row in found
         ]
 
@@ -68,12 +66,8 @@ def _read_version(file: Path, modified: int) -> tuple[Array, dict[bytes, int]]:
         vectors = read_vectors(file).vectors
         names = list(filter(str.strip, decode(file.with_suffix(".txt").read_bytes()).splitlines()))
     if vectors.ndim != 2 or len(vectors) != len(names):
-        raise DamagedFileError(
-            f"{file} has {len(names)} paths, but vectors of the shape {vectors.shape}"
-        )
-    return vectors, {
-        absolute(file.parent / os.path.expanduser(name)): row for row, name in enumerate(names)
-    }
+        raise DamagedFileError(f"{file} has {len(names)} paths, but vectors of the shape {vectors.shape}")
+    return vectors, {absolute(file.parent / os.path.expanduser(name)): row for row, name in enumerate(names)}
 
 
 class StoredOnly(Feature):

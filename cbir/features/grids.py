@@ -22,9 +22,7 @@ def texture_grids(pixels: Array) -> list[Array]:
     """Return (rows, columns, 128) upright SIFT descriptors at each of several scales."""
     grey = Image.fromarray(pixels).convert("L")
     return [
-        describe_grid(
-            blur(_scaled(grey, scale) * np.float32(1 / 255), 0.6), step, _FAINTEST_GRADIENTS
-        )
+        describe_grid(blur(_scaled(grey, scale) * np.float32(1 / 255), 0.6), step, _FAINTEST_GRADIENTS)
         for scale, step in _TEXTURE_GRIDS
     ]
 
@@ -44,14 +42,9 @@ def _cells(pixels: Array) -> Array:
                     np.float32(pixels[y, x, 2]),
                 )
                 values[0, at] = (red + green + blue) / np.float32(3 * 255)
-                for channel, chroma in (
-                    (1, red - green),
-                    (2, (red + green) / np.float32(2) - blue),
-                ):
+                for channel, chroma in ((1, red - green), (2, (red + green) / np.float32(2) - blue)):
                     # A root stretches the faint colours, where most of the world is.
-                    root = np.sqrt(abs(chroma) / np.float32(255) + np.float32(0.02)) - np.float32(
-                        0.02**0.5
-                    )
+                    root = np.sqrt(abs(chroma) / np.float32(255) + np.float32(0.02)) - np.float32(0.02**0.5)
                     values[channel, at] = np.copysign(root, chroma)
             for channel in range(3):
                 mean = variance = np.float32(0)
@@ -69,7 +62,5 @@ def colour_grids(pixels: Array) -> list[Array]:
     grids = []
     for scaled in (pixels, _scaled(Image.fromarray(pixels), 0.5)):
         cells = _cells(scaled)
-        grids.append(
-            np.concatenate([cells[:-1, :-1], cells[:-1, 1:], cells[1:, :-1], cells[1:, 1:]], axis=2)
-        )
+        grids.append(np.concatenate([cells[:-1, :-1], cells[:-1, 1:], cells[1:, :-1], cells[1:, 1:]], axis=2))
     return grids

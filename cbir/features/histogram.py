@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from etree.jit import Array, inner, kernel
+from etree.jit import Array, Float, inner, kernel
 
 _FULL_CHROMA = 12  # Below this spread between channels, hue fades into noise.
 _MOST_SAMPLES = 20_000
 
 
 @inner
-def hue_of(red: float, green: float, blue: float) -> float:
+def hue_of(red: Float, green: Float, blue: Float) -> Float:
     """Return the hue in turns, from 0 to 1; 0 for grey."""
     value = max(red, green, blue)
     chroma = max(value - min(red, green, blue), np.float32(1e-6))
@@ -23,7 +23,7 @@ def hue_of(red: float, green: float, blue: float) -> float:
 
 
 @inner
-def _between(position: float, n_bins: int) -> tuple[int, float]:
+def _between(position: Float, n_bins: int) -> tuple[int, Float]:
     """Return the bin below a position from 0 to 1, and the share that goes to the next."""
     scaled = position * np.float32(n_bins - 1)
     below = min(int(scaled), n_bins - 2)
@@ -54,10 +54,7 @@ def _count(pixels: Array, step: int, colours: Array, greys: Array) -> None:
             saturation, saturation_up = _between(chroma / max(value, one), n_saturations)
             level, up = _between(value / np.float32(255), n_values)
             for h, hue_share in ((hue, one - hue_up), (hue + 1 if hue + 1 < n_hues else 0, hue_up)):
-                for s, share in (
-                    (saturation, one - saturation_up),
-                    (saturation + 1, saturation_up),
-                ):
+                for s, share in ((saturation, one - saturation_up), (saturation + 1, saturation_up)):
                     weight = coloured * hue_share * share
                     colours[row, column, h, s, level] += weight * (one - up)
                     colours[row, column, h, s, level + 1] += weight * up

@@ -34,15 +34,9 @@ def _load(model: str, revision: str | None) -> _Loaded:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
-        if revision is None and not os.path.isdir(
-            model
-        ):  # The hub's cache names folders by commit.
+        if revision is None and not os.path.isdir(model):  # The hub's cache names folders by commit.
             revision = Path(transformers.utils.cached_file(model, "config.json")).parent.name
-        source = {
-            "pretrained_model_name_or_path": model,
-            "revision": revision,
-            "trust_remote_code": False,
-        }
+        source = {"pretrained_model_name_or_path": model, "revision": revision, "trust_remote_code": False}
         network = transformers.AutoModel.from_pretrained(**source, dtype=torch.float32)
         processor = transformers.AutoImageProcessor.from_pretrained(**source)
         tokenizer = (
@@ -94,24 +88,16 @@ class Neural(Feature):
             images=[Image.fromarray(picture.pixels) for picture in pictures], return_tensors="pt"
         )
         with torch.inference_mode():
-            return _pooled(
-                getattr(network, "get_image_features", network)(**inputs.to(network.device))
-            )
+            return _pooled(getattr(network, "get_image_features", network)(**inputs.to(network.device)))
 
     def embed_text(self, texts: Sequence[str]) -> list[Array] | None:
         """Embed texts, if the model has a text tower as CLIP and SigLIP do."""
         torch, network, _, tokenizer, _ = self._parts()
         if tokenizer is None:
             return None
-        length = (
-            network.config.text_config.max_position_embeddings
-        )  # SigLIP was trained on full padding.
+        length = network.config.text_config.max_position_embeddings  # SigLIP was trained on full padding.
         inputs = tokenizer(
-            list(texts),
-            padding="max_length",
-            max_length=length,
-            truncation=True,
-            return_tensors="pt",
+            list(texts), padding="max_length", max_length=length, truncation=True, return_tensors="pt"
         )
         with torch.inference_mode():
             return _pooled(network.get_text_features(**inputs.to(network.device)))

@@ -13,15 +13,14 @@ import numpy as np
 
 from etree import simd
 from etree.arrayfile import Arrays, expect, expect_offsets
-from etree.jit import Array, inner, kernel
+from etree.jit import Array, Float, inner, kernel
 
 # A place is x and y in 65535ths of the picture's longer side, 16 * -log2 of the keypoint's sigma
 # on the same scale, and the angle in 256ths of a turn.
 X, Y, SHRINK, ANGLE = range(4)
 PLACE_SCALE, SHRINK_SCALE, ANGLE_SCALE = 65535, 16, 256
 KEYPOINT = np.dtype(
-    [("signature", "i8", (2,)), ("place", "u2", (4,)), ("word", "u2"), ("is_extra", "u1")],
-    align=True,
+    [("signature", "i8", (2,)), ("place", "u2", (4,)), ("word", "u2"), ("is_extra", "u1")], align=True
 )
 MATCH = np.dtype([("slot", "i4"), ("distance", "i4"), ("query", "u2", (4,)), ("found", "u2", (4,))])
 
@@ -48,9 +47,9 @@ def hamming(signature: Array, first: int, second: int) -> int:
 
 
 @inner
-def agreement(distance: int, repeats: int) -> float:
+def agreement(distance: int, repeats: int) -> Float:
     """Return the worth of a match with a keypoint whose word occurs so often in its picture."""
-    return _AGREEMENT[np.uint64(distance)] * _DAMPING[repeats]  # type: ignore[no-any-return]
+    return _AGREEMENT[np.uint64(distance)] * _DAMPING[repeats]
 
 
 @inner
@@ -59,9 +58,7 @@ def _postings_of(lists: Lists, word: int) -> range:
 
 
 @kernel
-def _insert(
-    lists: Lists, ends: Array, keypoints: Array, row: int, idf: Array, norms: Array
-) -> None:
+def _insert(lists: Lists, ends: Array, keypoints: Array, row: int, idf: Array, norms: Array) -> None:
     """Append one picture's keypoints, and work out its two norms."""
     for keypoint in keypoints:
         at = ends[keypoint.word]
@@ -91,9 +88,7 @@ def _signature_scores(lists: Lists, keypoints: Array, weights: Array, scores: Ar
 
 
 @kernel
-def _overlap_scores(
-    lists: Lists, histogram: Array, idf: Array, masses: Array, scores: Array
-) -> None:
+def _overlap_scores(lists: Lists, histogram: Array, idf: Array, masses: Array, scores: Array) -> None:
     """Sum the smaller of two L1-normalised histograms, which is 1 less half their L1 distance."""
     for word in range(len(histogram)):
         if histogram[word] > 0:
@@ -111,9 +106,7 @@ def _matches(lists: Lists, keypoints: Array, slots: Array, matches: Array) -> in
             if slots[lists.rows[at]] >= 0 and count < len(matches):
                 match = matches[count]
                 match.slot = slots[lists.rows[at]]
-                match.distance = hamming(
-                    lists.signatures[at], keypoint.signature[0], keypoint.signature[1]
-                )
+                match.distance = hamming(lists.signatures[at], keypoint.signature[0], keypoint.signature[1])
                 for column in range(4):
                     match.query[column], match.found[column] = (
                         keypoint.place[column],
@@ -179,11 +172,7 @@ class Postings:
         starts = np.concatenate([[0], np.cumsum(counts)])
         n = starts[-1]
         lists = Lists(
-            starts,
-            np.empty(n, "u2"),
-            np.empty(n, "u1"),
-            np.empty((n, 2), "i8"),
-            np.empty((n, 4), "u2"),
+            starts, np.empty(n, "u2"), np.empty(n, "u1"), np.empty((n, 2), "i8"), np.empty((n, 4), "u2")
         )
         ends, norms = starts.copy(), np.zeros((len(codes), 2), np.float32)
         for row, keypoints in enumerate(codes):
@@ -220,11 +209,7 @@ class Postings:
         scores, n_rows = np.zeros(_ROW_LIMIT, np.float32), len(self._norms)
         if tfidf:
             _overlap_scores(
-                self._lists,
-                word_histogram(keypoints, self._idf),
-                self._idf,
-                self._norms[:, 1].copy(),
-                scores,
+                self._lists, word_histogram(keypoints, self._idf), self._idf, self._norms[:, 1].copy(), scores
             )
             return scores[:n_rows]
         weights, own_norm = query_weights(keypoints, self._idf)

@@ -39,11 +39,7 @@ def listed(features: Features) -> list[str | Feature]:
     )
     if not chosen:
         raise UsageError("name at least one feature")
-    return [
-        feature
-        for given in chosen
-        for feature in (DEFAULT_FEATURES if given == "default" else [given])
-    ]
+    return [feature for given in chosen for feature in (DEFAULT_FEATURES if given == "default" else [given])]
 
 
 def make_feature(feature: str | Feature) -> Feature:
@@ -62,9 +58,7 @@ def make_feature(feature: str | Feature) -> Feature:
     return feature
 
 
-def restore_features(
-    recorded: Mapping[str, dict[str, Any]], own: Sequence[Feature]
-) -> dict[str, Feature]:
+def restore_features(recorded: Mapping[str, dict[str, Any]], own: Sequence[Feature]) -> dict[str, Feature]:
     """Make an index's features again. No code is ever loaded on a file's word."""
     given = {feature.name: feature for feature in own}
     return {

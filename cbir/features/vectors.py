@@ -51,9 +51,7 @@ class Vectors:
     def build(cls, codes: Sequence[Array], model: Arrays, n_jobs: int) -> Self:
         """Index one vector a row."""
         matrix = _stacked(codes)
-        return cls(
-            TreeIndex.build(matrix, n_jobs=n_jobs), _energy(matrix), matrix.dtype == np.uint8
-        )
+        return cls(TreeIndex.build(matrix, n_jobs=n_jobs), _energy(matrix), matrix.dtype == np.uint8)
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, model: Arrays, n_rows: int) -> Self:
@@ -65,11 +63,7 @@ class Vectors:
     def to_arrays(self) -> Arrays:
         """Flatten for a file."""
         kind = np.array([self.holds_bytes], np.uint8)
-        return {
-            "energy": self.energy,
-            "holds_bytes": kind,
-            **prefixed("index", self.index.to_arrays()),
-        }
+        return {"energy": self.energy, "holds_bytes": kind, **prefixed("index", self.index.to_arrays())}
 
     def matrix(self, rows: Array) -> Array:
         """Return the vectors of these rows, in the type in which they were given."""

@@ -26,9 +26,7 @@ _PARTS = {"texture": Part(texture_grids, 47, 64, 0.6), "colour": Part(colour_gri
 
 def _long_vectors(raws: Sequence[Array], model: Arrays) -> Array:
     parts = [(part, DenseWords(**group_of(name, model))) for name, part in _PARTS.items()]
-    return np.stack(
-        [np.concatenate([statistics(pixels, *part) for part in parts]) for pixels in raws]
-    )
+    return np.stack([np.concatenate([statistics(pixels, *part) for part in parts]) for pixels in raws])
 
 
 class Vlad(Feature):
@@ -41,12 +39,9 @@ class Vlad(Feature):
     def extract(self, pictures: Sequence[Picture]) -> list[Array]:
         """Return small copies of the pictures, which take less room than their descriptors."""
         sizes = (
-            np.clip(picture.size_for(_AREA), _SHORTEST_SIDE, _AREA // _SHORTEST_SIDE)
-            for picture in pictures
+            np.clip(picture.size_for(_AREA), _SHORTEST_SIDE, _AREA // _SHORTEST_SIDE) for picture in pictures
         )
-        return [
-            picture.resized(*size.tolist()) for picture, size in zip(pictures, sizes, strict=True)
-        ]
+        return [picture.resized(*size.tolist()) for picture, size in zip(pictures, sizes, strict=True)]
 
     def fit(self, sample: Sequence[Array], n_jobs: int) -> Arrays:
         """Grow the words of each part, then find the principal components of their statistics."""
@@ -66,15 +61,10 @@ class Vlad(Feature):
                 for name, array in found.items()
             }
             vectors = np.concatenate(
-                over_slices(
-                    lambda some: _long_vectors(sample[some], model), len(sample), n_jobs, 32
-                )
+                over_slices(lambda some: _long_vectors(sample[some], model), len(sample), n_jobs, 32)
             )
             axes = principal_axes(vectors, min(DIMENSIONS, len(sample)), rng)[1]
-        return model | {
-            "mean": vectors.mean(axis=0),
-            "axes": np.ascontiguousarray(axes, np.float32),
-        }
+        return model | {"mean": vectors.mean(axis=0), "axes": np.ascontiguousarray(axes, np.float32)}
 
     def encode(self, raws: Sequence[Array], model: Arrays) -> list[Array]:
         """Return each picture's vector."""

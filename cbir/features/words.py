@@ -42,10 +42,7 @@ class Vocabulary(NamedTuple):
     @classmethod
     def from_arrays(cls, model: Arrays) -> "Vocabulary":
         """Restore a vocabulary, raising ValueError if the arrays do not fit together."""
-        projection, codebook = (
-            Projection(**group_of("projection", model)),
-            Codebook.from_arrays(model),
-        )
+        projection, codebook = (Projection(**group_of("projection", model)), Codebook.from_arrays(model))
         check_projection(projection, len(projection.origin))
         expect(codebook.prototypes, np.float32, len(model["idf"]), projection.width)
         return cls(projection, codebook, model["idf"], model["spread"])
@@ -53,9 +50,7 @@ class Vocabulary(NamedTuple):
     def keypoints(self, points: Array, words: Array, places: Array) -> Array:
         """Record on which side of its word each point lies, coordinate by coordinate."""
         keypoints = np.zeros(len(words), KEYPOINT)
-        keypoints["signature"] = np.packbits(points > self.codebook.prototypes[words], axis=1).view(
-            "<i8"
-        )
+        keypoints["signature"] = np.packbits(points > self.codebook.prototypes[words], axis=1).view("<i8")
         keypoints["word"], keypoints["place"] = words, places
         return keypoints
 
@@ -110,9 +105,7 @@ class Words(Feature):
         rng = np.random.default_rng(0)
         n_words = int(np.clip(sum(map(len, sample)) // DESCRIPTORS_PER_WORD, 1, MAX_WORDS))
         rows = _training_rows(sample, (n_words + 1) * DESCRIPTORS_PER_WORD, rng)
-        projection = make_projection(
-            *principal_axes(rows[:, _PLACE_BYTES:], SIGNATURE_BITS, rng), rng
-        )
+        projection = make_projection(*principal_axes(rows[:, _PLACE_BYTES:], SIGNATURE_BITS, rng), rng)
         points = np.empty((len(rows), SIGNATURE_BITS), np.float32)
         over_slices(
             lambda part: np.copyto(points[part], project(projection, _descriptors(rows[part]))),
@@ -132,9 +125,7 @@ class Words(Feature):
 
         n_pictures = sum(over_slices(count_pictures, len(sample), n_jobs, 64))
         idf = np.log1p((len(sample) + 1) / (n_pictures + 0.5)).astype(np.float32)
-        return Vocabulary(
-            projection, codebook, idf, np.sqrt([squared.mean() / SIGNATURE_BITS])
-        ).to_arrays()
+        return Vocabulary(projection, codebook, idf, np.sqrt([squared.mean() / SIGNATURE_BITS])).to_arrays()
 
     def encode(self, raws: Sequence[Array], model: Arrays) -> list[Array]:
         """Give each keypoint its word and its signature."""
@@ -142,9 +133,7 @@ class Words(Feature):
         for raw in raws:
             points = project(vocabulary.projection, _descriptors(raw))
             words = vocabulary.codebook.nearest(points, 1, BEAM)[1][:, 0]
-            keypoints = vocabulary.keypoints(
-                points, words, raw[:, :_PLACE_BYTES].copy().view("<u2")
-            )
+            keypoints = vocabulary.keypoints(points, words, raw[:, :_PLACE_BYTES].copy().view("<u2"))
             codes.append(keypoints[np.argsort(words, kind="stable")])
         return codes
 
@@ -160,9 +149,7 @@ class Words(Feature):
             points = vocabulary.codebook.prototypes[keypoints["word"]] + (sides * (2 * step) - step)
             words = vocabulary.codebook.nearest(points, 1 + _EXTRA_WORDS, BEAM)[1]
             owners, choices = np.nonzero((words != keypoints["word"][:, None]) & (words >= 0))
-            extra = vocabulary.keypoints(
-                points[owners], words[owners, choices], keypoints["place"][owners]
-            )
+            extra = vocabulary.keypoints(points[owners], words[owners, choices], keypoints["place"][owners])
             extra["is_extra"] = 1
             both = np.concatenate([keypoints, extra], dtype=KEYPOINT)
             queries.append(both[np.argsort(both["word"], kind="stable")])

@@ -33,6 +33,4 @@ def read_dicom(file: IO[bytes], check_size: Callable[[int, int], None]) -> Image
         shown = shown.astype(np.float64) - shown.min()
         values = (shown / max(shown.max(), 1))[:-2].reshape(dataset.Rows, dataset.Columns)
     grey = to_bytes(values)
-    return Image.fromarray(
-        255 - grey if dataset.PhotometricInterpretation == "MONOCHROME1" else grey
-    )
+    return Image.fromarray(255 - grey if dataset.PhotometricInterpretation == "MONOCHROME1" else grey)

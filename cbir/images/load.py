@@ -73,9 +73,7 @@ class Picture:
     def grey(self, width: int, height: int) -> Array:
         """Return the brightness, from 0 to 255, at another size."""
         grey = self._image.convert("L")
-        return np.array(
-            grey.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=4), np.float32
-        )
+        return np.array(grey.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=4), np.float32)
 
     def size_for(self, area: float) -> tuple[int, int]:
         """Return the width and height that keep the proportions and make about this many pixels."""
@@ -101,9 +99,7 @@ def load(source: Source, budget: int = PIXEL_BUDGET, box: Box | None = None) -> 
     if isinstance(source, np.ndarray):
         source = from_array(source)
     if not isinstance(source, Image.Image):
-        raise UsageError(
-            f"an image is a path, bytes, a PIL image or an array, not {type(source).__name__}"
-        )
+        raise UsageError(f"an image is a path, bytes, a PIL image or an array, not {type(source).__name__}")
     return _picture(source, 1, None, budget, box)
 
 
@@ -145,9 +141,7 @@ def is_picture(path: bytes) -> bool:
 def check_size(width: int, height: int) -> None:
     """Refuse a picture before it is decoded."""
     if width * height > MAX_PIXELS:
-        raise ImageError(
-            f"{width} x {height} is over the limit of {MAX_PIXELS // 10**6} megapixels"
-        )
+        raise ImageError(f"{width} x {height} is over the limit of {MAX_PIXELS // 10**6} megapixels")
 
 
 @functools.cache
@@ -172,9 +166,7 @@ def _open(file: IO[bytes]) -> Image.Image:
         raise NotAnImageError("not a picture in a known format") from error
 
 
-def _picture(
-    image: Image.Image, reduction: float, path: str | None, budget: int, box: Box | None
-) -> Picture:
+def _picture(image: Image.Image, reduction: float, path: str | None, budget: int, box: Box | None) -> Picture:
     """Normalise a picture that is being decoded at 1 / `reduction` of its width."""
     image.load()
     if not image.width or not image.height:
@@ -192,12 +184,8 @@ def _picture(
     image, (left, top) = without_transparency(image)
     x, y, width, height = (round(value * reduction) for value in (x + left, y + top, *image.size))
     if image.width * image.height > budget:
-        image = image.resize(
-            _scaled_to(image.size, budget), Image.Resampling.BILINEAR, reducing_gap=2
-        )
-    return Picture(
-        np.array(to_srgb(image, profile)), size, (x, y, width, height), path, None, keywords
-    )
+        image = image.resize(_scaled_to(image.size, budget), Image.Resampling.BILINEAR, reducing_gap=2)
+    return Picture(np.array(to_srgb(image, profile)), size, (x, y, width, height), path, None, keywords)
 
 
 def _orientation(image: Image.Image) -> Any:
@@ -210,16 +198,9 @@ def _orientation(image: Image.Image) -> Any:
 def _edges(box: Box, size: tuple[int, int], reduction: float) -> tuple[int, int, int, int]:
     """Clip a box to the picture, and return its edges in decoded pixels."""
     x, y, width, height = box
-    left, top, right, bottom = (
-        max(x, 0),
-        max(y, 0),
-        min(x + width, size[0]),
-        min(y + height, size[1]),
-    )
+    left, top, right, bottom = (max(x, 0), max(y, 0), min(x + width, size[0]), min(y + height, size[1]))
     if right <= left or bottom <= top:
-        raise UsageError(
-            f"the box {x},{y},{width},{height} holds nothing of a {size[0]} x {size[1]} picture"
-        )
+        raise UsageError(f"the box {x},{y},{width},{height} holds nothing of a {size[0]} x {size[1]} picture")
     return (
         int(left / reduction),
         int(top / reduction),

@@ -56,12 +56,7 @@ def save_drawing(image: Image.Image, path: Path) -> None:
     text.add_text("comment", _MARK)
     with replacing(path) as file:
         image.convert("RGB").save(
-            file,
-            _FORMATS[path.suffix.lower()],
-            pnginfo=text,
-            comment=_MARK,
-            quality=90,
-            compress_level=3,
+            file, _FORMATS[path.suffix.lower()], pnginfo=text, comment=_MARK, quality=90, compress_level=3
         )
 
 
@@ -95,13 +90,9 @@ def _thumbnail(tile: Tile) -> Image.Image:
 
 def draw_sheet(rows: Sequence[Sequence[Tile]]) -> Image.Image:
     """Draw each row of tiles, wrapping long ones."""
-    lines = [
-        row[start : start + _COLUMNS] for row in rows for start in range(0, len(row), _COLUMNS)
-    ]
+    lines = [row[start : start + _COLUMNS] for row in rows for start in range(0, len(row), _COLUMNS)]
     if sum(map(len, lines)) > MAX_TILES or len(lines) > MAX_TILES // 8:
-        raise UsageError(
-            f"a contact sheet holds at most {MAX_TILES} pictures in {MAX_TILES // 8} rows"
-        )
+        raise UsageError(f"a contact sheet holds at most {MAX_TILES} pictures in {MAX_TILES // 8} rows")
     across, down = _SIDE + _GAP, _SIDE + _CAPTION + _GAP
     sheet = Image.new(
         "RGB", (max(map(len, lines), default=1) * across + _GAP, len(lines) * down + _GAP), _PAPER

@@ -70,9 +70,7 @@ def without_transparency(image: Image.Image) -> tuple[Image.Image, tuple[int, in
 def _transform(profile: bytes, mode: str) -> Any:
     """Return the transform to sRGB, or None if the profile is unusable or changes nothing."""
     try:
-        transform = ImageCms.buildTransform(
-            io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB"
-        )
+        transform = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")
     except ImageCms.PyCMSError:
         return None
     probe = Image.fromarray(np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8))
@@ -82,10 +80,6 @@ def _transform(profile: bytes, mode: str) -> Any:
 
 def to_srgb(image: Image.Image, profile: Any) -> Image.Image:
     """Convert to RGB through the embedded ICC profile, if there is one."""
-    if (
-        isinstance(profile, bytes)
-        and image.mode != "L"
-        and (transform := _transform(profile, image.mode))
-    ):
+    if isinstance(profile, bytes) and image.mode != "L" and (transform := _transform(profile, image.mode)):
         image = transform.apply(image)
     return image if image.mode == "RGB" else image.convert("RGB")

@@ -12,9 +12,7 @@ from cbir.images.load import PIXEL_BUDGET, Box, Picture, check_size, load
 from etree.jit import Array
 
 MAX_KEY_FRAMES = 10_000
-_CONTAINERS = (
-    "mov,matroska,avi,mpeg,mpegts,mpegvideo,asf,flv,ogg"  # No playlists: they name other files.
-)
+_CONTAINERS = "mov,matroska,avi,mpeg,mpegts,mpegvideo,asf,flv,ogg"  # No playlists: they name other files.
 _SKETCH = (32, 24)
 _CUT = 0.06  # Mean change of a sketch between frames, on a scale of 1 ...
 _JUMP = 3  # ... and as a multiple of the recent changes.
@@ -36,26 +34,20 @@ def _frames(file: IO[bytes], start: float = 0.0) -> Iterator[tuple[float, Any]]:
             check_size(stream.width, stream.height)
             origin = float((stream.start_time or 0) * stream.time_base)
             if start > _LONGEST_WAIT:
-                container.seek(
-                    int((origin + start - _LONGEST_WAIT) / stream.time_base), stream=stream
-                )
+                container.seek(int((origin + start - _LONGEST_WAIT) / stream.time_base), stream=stream)
             for number, frame in enumerate(container.decode(stream)):
                 untimed = number / float(stream.average_rate or 25)
                 yield round(untimed if frame.time is None else frame.time - origin, 3), frame
     except CbirError:
         raise
     except (av.FFmpegError, AttributeError) as error:  # A stream with no decoder has no width.
-        raise ImageError(
-            f"damaged or unsupported video: {getattr(error, 'strerror', error)}"
-        ) from error
+        raise ImageError(f"damaged or unsupported video: {getattr(error, 'strerror', error)}") from error
 
 
 def _picture(
     frame: Any, path: str, time: float, budget: int = PIXEL_BUDGET, box: Box | None = None
 ) -> Picture:
-    upright = Image.fromarray(
-        np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
-    )
+    upright = Image.fromarray(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)))
     return dataclasses.replace(load(upright, budget, box), path=path, time=time)
 
 
@@ -73,16 +65,10 @@ def _shots(
     kept: list[tuple[float, Any, Array]] = []  # At doubling distances from the shot's start.
     for time, frame in frames:
         keep_going()
-        sketch = (
-            shrink.reformat(frame, *_SKETCH, "rgb24", interpolation="AREA")
-            .to_ndarray()
-            .astype(np.int16)
-        )
+        sketch = shrink.reformat(frame, *_SKETCH, "rgb24", interpolation="AREA").to_ndarray().astype(np.int16)
         step = 0.0 if previous is None else _change(sketch, previous)
         is_cut = step > max(_CUT, _JUMP * recent)
-        if kept and (
-            is_cut or (time - began > 2 * _LONGEST_WAIT and _change(sketch, kept[-1][2]) > _DRIFT)
-        ):
+        if kept and (is_cut or (time - began > 2 * _LONGEST_WAIT and _change(sketch, kept[-1][2]) > _DRIFT)):
             if time - began >= _SHORTEST_SHOT:
                 n_shots += 1
                 yield min(kept, key=lambda option: abs(option[0] - (began + time) / 2))[:2]
@@ -107,9 +93,7 @@ def key_frames(file: IO[bytes], path: str, keep_going: Callable[[], None]) -> It
         raise ImageError("the video has no frames")
 
 
-def picture_at(
-    path: str, time: float | None, budget: int = PIXEL_BUDGET, box: Box | None = None
-) -> Picture:
+def picture_at(path: str, time: float | None, budget: int = PIXEL_BUDGET, box: Box | None = None) -> Picture:
     """Load an indexed item again: an image, or the frame of a video at that time."""
     if time is None:
         return load(path, budget, box)

@@ -45,9 +45,7 @@ class Stamp(NamedTuple):
     @classmethod
     def of(cls, status: os.stat_result) -> "Stamp":
         """Take the stamp from a status. The inode is cut to fit 64 signed bits."""
-        return cls(
-            status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino & (2**63 - 1)
-        )
+        return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino & (2**63 - 1))
 
 
 def absolute(path: StrPath | bytes) -> bytes:
@@ -108,8 +106,7 @@ def is_reached(path: bytes, folders: Iterable[bytes]) -> bool:
     """Say whether a scan of one of the folders, which end in a separator, would list a file."""
     routes = (path[len(folder) :].split(SEPARATOR) for folder in folders if path.startswith(folder))
     return any(
-        _may_be_picture(names[-1]) and not any(map(_is_skipped_folder, names[:-1]))
-        for names in routes
+        _may_be_picture(names[-1]) and not any(map(_is_skipped_folder, names[:-1])) for names in routes
     )
 
 
@@ -148,9 +145,7 @@ def find_files(
     first_paths: dict[tuple[int, int], tuple[bytes, bool]] = {}
     for root in roots:
         listing = (
-            _walk(root, exclusions, visited, found)
-            if os.path.isdir(root)
-            else [(root, os.path.islink(root))]
+            _walk(root, exclusions, visited, found) if os.path.isdir(root) else [(root, os.path.islink(root))]
         )
         for path, is_link in listing:
             try:
@@ -162,11 +157,7 @@ def find_files(
                 continue
             identity = (status.st_dev, status.st_ino)
             if status.st_ino and (first := first_paths.get(identity)):
-                if (first[0] not in known, first[1], first[0]) <= (
-                    path not in known,
-                    is_link,
-                    path,
-                ):
+                if (first[0] not in known, first[1], first[0]) <= (path not in known, is_link, path):
                     continue
                 del found.files[first[0]]
             first_paths[identity] = path, is_link

@@ -104,9 +104,7 @@ class Extracted:
 def _pictures(file: IO[bytes], path: bytes, control: Control) -> Iterator[Picture]:
     suffix = suffix_of(path)
     if suffix in UNSUPPORTED_SUFFIXES:
-        raise ImageError(
-            f"{suffix.decode().upper()} files are not supported; export them as JPEG or TIFF"
-        )
+        raise ImageError(f"{suffix.decode().upper()} files are not supported; export them as JPEG or TIFF")
     if suffix in VIDEO_SUFFIXES:
         return key_frames(file, os.fsdecode(path), control.keep_going)
     return iter([load_file(file, os.fsdecode(path))])
@@ -150,12 +148,10 @@ def _complete(recipe: Recipe, pictures: Sequence[Picture], rows: Sequence[Codes]
 
 
 def _old_codes(jobs: Sequence[Job], keys: set[str]) -> dict[tuple[int, float | None], Codes]:
-    wanted = defaultdict(list)
+    wanted: dict[Shelf, list[tuple[tuple[int, float | None], int]]] = defaultdict(list)
     for job in jobs:
         if job.shelf:
-            wanted[job.shelf] += [
-                ((job.file_id, moment), row) for moment, row in job.old_rows.items()
-            ]
+            wanted[job.shelf] += [((job.file_id, moment), row) for moment, row in job.old_rows.items()]
     codes: dict[tuple[int, float | None], Codes] = defaultdict(dict)
     for shelf, entries in wanted.items():
         for key in filter(shelf.__contains__, keys):
@@ -181,9 +177,7 @@ def extract_segment(recipe: Recipe, jobs: Sequence[Job], control: Control) -> Ex
             control.started.add(job.file_id)
             outcomes.append(Outcome(job.file_id))
             try:
-                yield from (
-                    (outcomes[-1], picture) for picture in _read(job, outcomes[-1], control)
-                )
+                yield from ((outcomes[-1], picture) for picture in _read(job, outcomes[-1], control))
             except StoppedError:
                 outcomes.pop().state = State.PENDING
 

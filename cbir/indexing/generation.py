@@ -15,6 +15,7 @@ from cbir.store.manifest import DATA, NEXT, RAW
 from cbir.store.shelf import Shelf, read_model, write_block, write_data
 from cbir.store.writer import Writer
 from cbir.work import Progress, Workers
+from etree.jit import Array
 
 FULL_SAMPLE_BYTES = 2_000_000 * 136  # Two million SIFT descriptors with their positions.
 FULL_SAMPLE_IMAGES = 20_000
@@ -45,17 +46,13 @@ def is_due(writer: Writer, feature: Feature, at_end: bool) -> bool:
     if feature.name + NEXT in writer.manifest.models:
         return True
     n_images, is_full = _sample_size(writer, feature)
-    return is_full or (
-        at_end and n_images >= max(2 * writer.manifest.fitted_on.get(feature.name, 0), 1)
-    )
+    return is_full or (at_end and n_images >= max(2 * writer.manifest.fitted_on.get(feature.name, 0), 1))
 
 
-def _encode_segment(
-    folder: Path, feature: Feature, model_name: str, shelf: Shelf, control: Control
-) -> str:
+def _encode_segment(folder: Path, feature: Feature, model_name: str, shelf: Shelf, control: Control) -> str:
     model = read_model(folder, model_name)
     raws = shelf.verified_codes(feature.name + RAW, np.arange(shelf.size))
-    codes = []
+    codes: list[Array] = []
     for start in range(0, len(raws), _ENCODING_BATCH):
         control.keep_going()
         codes += feature.encode(raws[start : start + _ENCODING_BATCH], model)
@@ -63,12 +60,7 @@ def _encode_segment(
 
 
 def renew(
-    writer: Writer,
-    feature: Feature,
-    workers: Workers,
-    n_jobs: int,
-    control: Control,
-    progress: Progress,
+    writer: Writer, feature: Feature, workers: Workers, n_jobs: int, control: Control, progress: Progress
 ) -> None:
     """Fit a model and encode every segment again, resuming if an earlier run began to."""
     manifest, name, starts = writer.manifest, feature.name, writer.starts
@@ -80,9 +72,7 @@ def renew(
         progress(stage, 0, len(holders) + 1)
         sample = []
         for number, shelf in shelves.items():
-            alive = np.flatnonzero(
-                writer.catalogue.owners[starts[number] : starts[number + 1]] != DEAD
-            )
+            alive = np.flatnonzero(writer.catalogue.owners[starts[number] : starts[number + 1]] != DEAD)
             sample += shelf.verified_codes(name + RAW, alive)
         manifest.models[name + NEXT] = write_data(writer.folder, feature.fit(sample, n_jobs))
         del sample
@@ -94,9 +84,7 @@ def renew(
         workers.submit(_encode_segment, writer.folder, feature, model, shelves[number], control)
         for number in waiting
     ]
-    for done, (number, task) in enumerate(
-        zip(waiting, tasks, strict=True), len(holders) - len(waiting) + 1
-    ):
+    for done, (number, task) in enumerate(zip(waiting, tasks, strict=True), len(holders) - len(waiting) + 1):
         manifest.segments[number].files[name + NEXT] = task.result()
         progress(stage, done + 1, len(holders) + 1)
         writer.checkpoint()

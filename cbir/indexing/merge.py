@@ -24,8 +24,7 @@ def plan_merge(sizes: dict[int, int], living: dict[int, int], at_end: bool) -> l
     a logarithmic number of times. Midway through a run, it pays to wait for many.
     """
     growing = sorted(
-        (number for number in sizes if living[number] <= MAX_SEGMENT_ROWS // 2),
-        key=living.__getitem__,
+        (number for number in sizes if living[number] <= MAX_SEGMENT_ROWS // 2), key=living.__getitem__
     )
     chosen, total = 0, 0
     for count, number in enumerate(growing, 1):
@@ -36,9 +35,7 @@ def plan_merge(sizes: dict[int, int], living: dict[int, int], at_end: bool) -> l
         total += living[number]
     if chosen >= (2 if at_end else _MOST_WAITING):
         return growing[:chosen]
-    return [
-        number for number in sizes if at_end and living[number] < (1 - _MOST_DEAD) * sizes[number]
-    ][:1]
+    return [number for number in sizes if at_end and living[number] < (1 - _MOST_DEAD) * sizes[number]][:1]
 
 
 def _merge(writer: Writer, numbers: list[int], n_jobs: int) -> None:
@@ -51,14 +48,10 @@ def _merge(writer: Writer, numbers: list[int], n_jobs: int) -> None:
     files = {}
     for key in writer.manifest.segments[numbers[0]].files if len(rows) else ():
         codes = [
-            code
-            for number, kept in living.items()
-            for code in writer.shelf(number).verified_codes(key, kept)
+            code for number, kept in living.items() for code in writer.shelf(number).verified_codes(key, kept)
         ]
         model = read_model(writer.folder, writer.manifest.models.get(key))
-        files[key] = write_block(
-            writer.folder, key, writer.feature_of(key).block, codes, model, n_jobs
-        )
+        files[key] = write_block(writer.folder, key, writer.feature_of(key).block, codes, model, n_jobs)
     owners, times = catalogue.owners[rows], catalogue.times[rows]
     writer.drop_segments(numbers)
     if len(rows):
@@ -73,17 +66,13 @@ def _next_merge(writer: Writer, only: set[str] | None) -> list[int]:
         return empty
     alike: dict[frozenset[str], dict[int, int]] = defaultdict(dict)
     for number, segment in enumerate(writer.manifest.segments):
-        if only in (None, set(segment.files)) and not any(
-            key.endswith(NEXT) for key in segment.files
-        ):
+        if only in (None, set(segment.files)) and not any(key.endswith(NEXT) for key in segment.files):
             alike[frozenset(segment.files)][number] = segment.size
     plans = (plan_merge(sizes, dict(enumerate(living)), only is None) for sizes in alike.values())
     return next(filter(None, plans), [])
 
 
-def merge_segments(
-    writer: Writer, n_jobs: int, progress: Progress, only: set[str] | None = None
-) -> None:
+def merge_segments(writer: Writer, n_jobs: int, progress: Progress, only: set[str] | None = None) -> None:
     """Merge for as long as it pays, committing each step.
 
     Midway through a run, `only` gives the keys of new segments: tasks may be reading the others.

@@ -24,9 +24,7 @@ _GRACE_SECONDS = 0.8
 
 def _recipe(writer: Writer) -> Recipe:
     manifest = writer.manifest
-    return Recipe(
-        writer.folder, list(writer.features.values()), dict(manifest.models), list(manifest.frozen)
-    )
+    return Recipe(writer.folder, list(writer.features.values()), dict(manifest.models), list(manifest.frozen))
 
 
 def unfinished(writer: Writer) -> Array:
@@ -42,12 +40,7 @@ class Pipeline:
     """One run of extraction, fitting and merging."""
 
     def __init__(self, writer: Writer, workers: Workers, n_jobs: int, progress: Progress) -> None:
-        self._writer, self._workers, self._n_jobs, self._progress = (
-            writer,
-            workers,
-            n_jobs,
-            progress,
-        )
+        self._writer, self._workers, self._n_jobs, self._progress = (writer, workers, n_jobs, progress)
         self._control = Control()
         self._queue: deque[int] = deque()
         self._running: dict[Future[Extracted], list[int]] = {}
@@ -79,9 +72,7 @@ class Pipeline:
 
     def _due(self, at_end: bool) -> list[str]:
         return [
-            name
-            for name, feature in self._writer.features.items()
-            if is_due(self._writer, feature, at_end)
+            name for name, feature in self._writer.features.items() if is_due(self._writer, feature, at_end)
         ]
 
     def _fit(self, at_end: bool) -> None:
@@ -107,13 +98,9 @@ class Pipeline:
             if self._collect(0.1, concurrent.futures.FIRST_COMPLETED):
                 self._writer.checkpoint()
                 pausing = bool(self._queue and self._due(at_end=False))
-                merge_segments(
-                    self._writer, self._n_jobs, self._progress, _recipe(self._writer).all_keys()
-                )
+                merge_segments(self._writer, self._n_jobs, self._progress, _recipe(self._writer).all_keys())
             waiting = sum(
-                file_id not in self._control.started
-                for ids in self._running.values()
-                for file_id in ids
+                file_id not in self._control.started for ids in self._running.values() for file_id in ids
             )
             self._progress("Indexing", total - len(self._queue) - waiting, total)
 
@@ -122,17 +109,14 @@ class Pipeline:
         count = min(max(len(self._queue) // (2 * self._workers.count), _FEWEST_FILES), _MOST_FILES)
         count = min(count, math.ceil(len(self._queue) / (self._workers.count - len(self._running))))
         ids = [self._queue.popleft() for _ in range(count)]
-        task = self._workers.submit(
-            extract_segment, _recipe(self._writer), self._jobs(ids), self._control
-        )
+        task = self._workers.submit(extract_segment, _recipe(self._writer), self._jobs(ids), self._control)
         self._running[task] = ids
 
     def _jobs(self, ids: list[int]) -> list[Job]:
         writer, catalogue = self._writer, self._writer.catalogue
         positions = catalogue.positions(np.array(ids))
         jobs = {
-            file_id: Job(file_id, catalogue.paths[at])
-            for file_id, at in zip(ids, positions, strict=True)
+            file_id: Job(file_id, catalogue.paths[at]) for file_id, at in zip(ids, positions, strict=True)
         }
         unchanged = np.array(ids)[catalogue.files["state"][positions] == State.INDEXED]
         rows, starts = np.flatnonzero(np.isin(catalogue.owners, unchanged)), writer.starts

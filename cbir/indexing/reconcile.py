@@ -46,9 +46,7 @@ def _pair_by_content(
     return pairs
 
 
-def _outside_scan(
-    catalogue: Catalogue, positions: Iterable[int], arrivals: dict[bytes, Stamp]
-) -> list[int]:
+def _outside_scan(catalogue: Catalogue, positions: Iterable[int], arrivals: dict[bytes, Stamp]) -> list[int]:
     """Look at unscanned files that arrivals may be; return those that have left.
 
     An arrival that is a link to one that is still there is dropped.
@@ -96,14 +94,8 @@ def reconcile(
     }
     old_sizes = {stamps[at][0] for at in old}
     suspects = [path for path, stamp in arrivals.items() if stamp.size in old_sizes]
-    new = {
-        path: content
-        for path, content in zip(suspects, hashes_of(suspects), strict=True)
-        if content
-    }
-    changes.touched = {
-        known[path]: path for path in new if old.get(known.get(path, -1)) == new[path]
-    }
+    new = {path: content for path, content in zip(suspects, hashes_of(suspects), strict=True) if content}
+    changes.touched = {known[path]: path for path in new if old.get(known.get(path, -1)) == new[path]}
     for position, path in changes.touched.items():
         del old[position], new[path]
 
@@ -125,23 +117,18 @@ def reconcile(
     return changes
 
 
-def apply_changes(
-    catalogue: Catalogue, changes: Changes, found: dict[bytes, Stamp], next_id: int
-) -> None:
+def apply_changes(catalogue: Catalogue, changes: Changes, found: dict[bytes, Stamp], next_id: int) -> None:
     """Write the changes into the catalogue; new files take ids from `next_id` on."""
     placed = (
-        changes.touched
-        | changes.moved
-        | changes.edited
-        | dict(enumerate(changes.new, len(catalogue.paths)))
+        changes.touched | changes.moved | changes.edited | dict(enumerate(changes.new, len(catalogue.paths)))
     )
     catalogue.append(np.arange(len(changes.new)) + next_id, changes.new)
     for position, path in placed.items():
         catalogue.paths[position] = path
     files = catalogue.files
-    files["stamp"][list(placed)] = np.array(
-        [found[path] for path in placed.values()], np.int64
-    ).reshape(-1, 4)
+    files["stamp"][list(placed)] = np.array([found[path] for path in placed.values()], np.int64).reshape(
+        -1, 4
+    )
     files["missing"][[*placed, *changes.same]] = 0
     files["missing"][changes.gone] = 1
     files["state"][list(changes.edited)] = State.PENDING

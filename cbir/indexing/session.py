@@ -41,9 +41,7 @@ def _salvaged(folder: Path, own_features: Sequence[Feature]) -> Writer:
 
 
 @contextlib.contextmanager
-def writing(
-    folder: Path, own_features: Sequence[Feature], *, repair: bool = False
-) -> Iterator[Writer]:
+def writing(folder: Path, own_features: Sequence[Feature], *, repair: bool = False) -> Iterator[Writer]:
     """Hold the lock, and clear away what interrupted writers left."""
     with contextlib.suppress(*[DamagedManifestError] * repair):
         Manifest.parse(read_manifest(folder), folder)  # No lock file goes into a stranger's folder.
@@ -64,19 +62,17 @@ def updating(
 ) -> contextlib.AbstractContextManager[Writer]:
     """Open an index for an update, making it if need be. A dry run locks and makes nothing."""
     if is_vacant(folder):
-        for path in paths or [None]:  # A mistyped command must not leave an index behind.
-            if path is None or not os.fspath(path) or not os.path.lexists(os.path.expanduser(path)):
-                raise UsageError(
-                    NO_PATHS if path is None else f"no such file or folder: {os.fspath(path)!r}"
-                )
+        if not paths:  # A mistyped command must not leave an index behind.
+            raise UsageError(NO_PATHS)
+        for path in paths:
+            if not os.path.lexists(os.path.expanduser(path)):
+                raise UsageError(f"no such file or folder: {os.fspath(path)!r}")
         manifest = _new_manifest(folder, DEFAULT_FEATURES if features is None else features)
         if dry_run:
             return contextlib.nullcontext(Writer.load(folder, manifest, own_features))
         create_store(folder, manifest)
     return (
-        contextlib.nullcontext(_committed(folder, own_features))
-        if dry_run
-        else writing(folder, own_features)
+        contextlib.nullcontext(_committed(folder, own_features)) if dry_run else writing(folder, own_features)
     )
 
 
@@ -115,8 +111,7 @@ def configure(
 def replace_features(writer: Writer, features: Features) -> None:
     """Give an index that has no rows exactly these features."""
     kept = [
-        writer.features.get(given, given) if isinstance(given, str) else given
-        for given in listed(features)
+        writer.features.get(given, given) if isinstance(given, str) else given for given in listed(features)
     ]
     writer.features, writer.manifest.features = {}, {}
     _add_features(writer, [*kept, "thumbnail"])

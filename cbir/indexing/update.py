@@ -54,16 +54,12 @@ def _roots_to_scan(writer: Writer, paths: Sequence[StrPath]) -> list[bytes]:
     nested = tuple(root for root in roots if root.endswith(SEPARATOR))
     roots += [root for root in known if root.startswith(nested)]
     # A file that a scan of a known folder finds anyway need not be a root of its own.
-    added = (
-        root for root in roots if root.endswith(SEPARATOR) or not is_reached(root, folders + nested)
-    )
+    added = (root for root in roots if root.endswith(SEPARATOR) or not is_reached(root, folders + nested))
     writer.manifest.roots = list(map(os.fsdecode, known | dict.fromkeys(added)))
     return list(dict.fromkeys(roots))
 
 
-def _scan(
-    writer: Writer, roots: list[bytes], n_jobs: int, progress: Progress
-) -> tuple[Found, Changes]:
+def _scan(writer: Writer, roots: list[bytes], n_jobs: int, progress: Progress) -> tuple[Found, Changes]:
     known = writer.catalogue.by_path()
     folders, files = tuple(root for root in roots if root.endswith(SEPARATOR)), set(roots)
     present = [
@@ -72,9 +68,7 @@ def _scan(
         if os.path.isdir(root) or (not root.endswith(SEPARATOR) and os.path.lexists(root))
     ]
     progress("Scanning", 0, 1)
-    found = find_files(
-        present, Exclusions(writer.manifest.excludes), known, os.fsencode(writer.folder)
-    )
+    found = find_files(present, Exclusions(writer.manifest.excludes), known, os.fsencode(writer.folder))
     progress("Scanning", 1, 1)
 
     def hashes_of(paths: list[bytes]) -> Iterator[Hash | None]:
@@ -126,14 +120,9 @@ def update(
         *range(n_known, len(catalogue.paths)),
     ]
     ids = catalogue.files["id"][seen]
-    had_rows, unread = (
-        np.isin(ids, catalogue.owners),
-        catalogue.files["state"][seen] != State.INDEXED,
-    )
+    had_rows, unread = (np.isin(ids, catalogue.owners), catalogue.files["state"][seen] != State.INDEXED)
     moved = np.isin(seen, list(changes.moved))
-    altered = (
-        len(seen) > len(changes.same) or (catalogue.files["missing"][:n_known] != was_missing).any()
-    )
+    altered = len(seen) > len(changes.same) or (catalogue.files["missing"][:n_known] != was_missing).any()
     gone = catalogue.files["id"][changes.gone]
     _forget_empty(writer)
 
@@ -141,9 +130,7 @@ def update(
     if workers and (altered or writer.has_new_settings()):
         writer.commit()  # Ids are now fixed, so labels can refer to them.
     if label_rows or manifest.labels_from_folders or changes.moved:
-        report.labelled, report.unmatched = attach_labels(
-            writer, label_rows, save=workers is not None
-        )
+        report.labelled, report.unmatched = attach_labels(writer, label_rows, save=workers is not None)
     if workers:
         Pipeline(writer, workers, n_jobs, progress).run(catalogue.files["id"][unfinished(writer)])
 

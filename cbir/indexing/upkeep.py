@@ -55,21 +55,15 @@ def remove(writer: Writer, paths: Sequence[StrPath], n_jobs: int, progress: Prog
     def is_named(path: bytes) -> bool:
         return path in files or path.startswith(tuple(folders))
 
-    writer.manifest.roots = [
-        root for root in writer.manifest.roots if not is_named(os.fsencode(root))
-    ]
-    return _drop(
-        writer, np.array(list(map(is_named, writer.catalogue.paths)), bool), n_jobs, progress
-    )
+    writer.manifest.roots = [root for root in writer.manifest.roots if not is_named(os.fsencode(root))]
+    return _drop(writer, np.array(list(map(is_named, writer.catalogue.paths)), bool), n_jobs, progress)
 
 
 def _scan_roots(writer: Writer) -> tuple[set[bytes], list[str]]:
     """Return the files that are there now, and the folders of which no known file is."""
     roots = list(map(os.fsencode, writer.manifest.roots))
     known = set(writer.catalogue.paths)
-    found = find_files(
-        roots, Exclusions(writer.manifest.excludes), known, os.fsencode(writer.folder)
-    )
+    found = find_files(roots, Exclusions(writer.manifest.excludes), known, os.fsencode(writer.folder))
     there = known.intersection(found.files)
     absent = [
         os.fsdecode(root)

@@ -88,21 +88,15 @@ def _folder_labels(paths: Sequence[str], roots: Sequence[str]) -> list[list[str]
     @functools.cache
     def labels_of(folder: str) -> list[str]:
         root = next((root for root in folders if (folder + os.sep).startswith(root)), folder)
-        return clean_labels(folder[len(root) :].split(os.sep)) or clean_labels(
-            [os.path.basename(folder)]
-        )
+        return clean_labels(folder[len(root) :].split(os.sep)) or clean_labels([os.path.basename(folder)])
 
     return [labels_of(os.path.dirname(path)) for path in paths]
 
 
-def attach_labels(
-    snapshot: Snapshot, rows: Sequence[LabelRow], save: bool
-) -> tuple[int, list[str]]:
+def attach_labels(snapshot: Snapshot, rows: Sequence[LabelRow], save: bool) -> tuple[int, list[str]]:
     """Store a label file's rows and the folders' names; return how many files matched, and what did not."""
     catalogue = snapshot.catalogue
-    positions = [
-        at for at in catalogue.by_path().values() if catalogue.files["state"][at] != State.IGNORED
-    ]
+    positions = [at for at in catalogue.by_path().values() if catalogue.files["state"][at] != State.IGNORED]
     ids, paths = (
         catalogue.files["id"][np.array(positions, int)].tolist(),
         list(map(catalogue.path, positions)),
@@ -114,7 +108,6 @@ def attach_labels(
             labels.captions |= {ids[number]: caption for number, caption in captions.items()}
             if snapshot.manifest.labels_from_folders:
                 labels.replace(
-                    Source.FOLDER,
-                    dict(zip(ids, _folder_labels(paths, snapshot.manifest.roots), strict=True)),
+                    Source.FOLDER, dict(zip(ids, _folder_labels(paths, snapshot.manifest.roots), strict=True))
                 )
     return len(listed.keys() | captions.keys()), unmatched

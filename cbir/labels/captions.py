@@ -17,9 +17,7 @@ def _counts(captions: Sequence[str]) -> Any:
     from sklearn.feature_extraction.text import HashingVectorizer
 
     # Hashed, so that the model is arrays and no vocabulary of strings.
-    hashing = HashingVectorizer(
-        ngram_range=(1, 2), strip_accents="unicode", alternate_sign=False, norm=None
-    )
+    hashing = HashingVectorizer(ngram_range=(1, 2), strip_accents="unicode", alternate_sign=False, norm=None)
     return hashing.transform(captions).log1p()
 
 
@@ -34,14 +32,10 @@ def fit_captions(captions: Sequence[str], marks: Marks, n_jobs: int) -> Arrays:
     counts = _counts(captions)
     n_captions = counts.getnnz(axis=0)
     terms = np.sort(
-        np.argsort(-n_captions, kind="stable")[
-            : np.clip(np.count_nonzero(n_captions), 1, _MOST_TERMS)
-        ]
+        np.argsort(-n_captions, kind="stable")[: np.clip(np.count_nonzero(n_captions), 1, _MOST_TERMS)]
     )
     model = {"terms": terms, "idf": np.log((1 + len(captions)) / (1 + n_captions[terms])) + 1}
-    return model | {
-        "weights": fit_binary(_tfidf(counts, model), per_label(marks), "logistic", n_jobs)
-    }
+    return model | {"weights": fit_binary(_tfidf(counts, model), per_label(marks), "logistic", n_jobs)}
 
 
 def caption_signals(model: Arrays, captions: Sequence[str]) -> Array:

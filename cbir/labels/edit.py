@@ -32,14 +32,9 @@ def change_labels(
 ) -> None:
     """Give each file `combine(its labels, the given ones)`, all in one write."""
     given = {file_id(view, target): clean_labels(names) for target, names in changes.items()}
-    with editing_labels(
-        view.snapshot.folder, view.catalogue.files["id"], view.catalogue.paths
-    ) as labels:
+    with editing_labels(view.snapshot.folder, view.catalogue.files["id"], view.catalogue.paths) as labels:
         labels.assign(
-            {
-                file: list(dict.fromkeys(combine(labels.of(file), names)))
-                for file, names in given.items()
-            }
+            {file: list(dict.fromkeys(combine(labels.of(file), names))) for file, names in given.items()}
         )
 
 

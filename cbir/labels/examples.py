@@ -28,9 +28,7 @@ def tagging_features(view: View, options: TagOptions) -> list[Feature]:
     """Dense features say what kind of picture it is; only the ensemble gains from word counts too."""
     features = view.choose(options.features)
     dense = [feature for feature in features if feature.block is Vectors]
-    return (
-        dense if dense and options.features is None and options.method != "logistic" else features
-    )
+    return dense if dense and options.features is None and options.method != "logistic" else features
 
 
 @dataclass(frozen=True)
@@ -46,19 +44,12 @@ class Labelled:
     def of(cls, view: View, labels: Labels, without: Array | None = None) -> Self:
         """Collect them from the present rows, less those in the mask `without`."""
         owners, pairs = view.catalogue.owners, labels.pairs
-        usable = (
-            view.rows_of(pairs[:, 0]) if without is None else view.rows_of(pairs[:, 0]) & ~without
-        )
+        usable = view.rows_of(pairs[:, 0]) if without is None else view.rows_of(pairs[:, 0]) & ~without
         rows = np.flatnonzero(usable)
         if not len(rows):
-            raise UsageError(
-                "no indexed image has labels; add some with `cbir index --labels FILE`"
-            )
+            raise UsageError("no indexed image has labels; add some with `cbir index --labels FILE`")
         contents = np.column_stack(
-            [
-                view.catalogue.files["hash"][view.positions[rows]],
-                view.catalogue.times[rows].view(np.int64),
-            ]
+            [view.catalogue.files["hash"][view.positions[rows]], view.catalogue.times[rows].view(np.int64)]
         )
         _, first, examples = np.unique(contents, axis=0, return_index=True, return_inverse=True)
         by_file = scipy.sparse.csr_array((np.ones(len(pairs), np.float32), tuple(pairs.T)))
@@ -69,16 +60,11 @@ class Labelled:
         used = sorted(np.unique(marks.indices).tolist(), key=labels.names.__getitem__)
         example_of_row = np.full(len(owners), -1)
         example_of_row[rows] = examples.ravel()
-        return cls(
-            rows[first], marks[:, used], [labels.names[number] for number in used], example_of_row
-        )
+        return cls(rows[first], marks[:, used], [labels.names[number] for number in used], example_of_row)
 
     def captions(self, view: View, labels: Labels) -> list[str]:
         """Return each example's caption, or an empty text."""
-        return [
-            labels.captions.get(file_id, "")
-            for file_id in view.catalogue.owners[self.rows].tolist()
-        ]
+        return [labels.captions.get(file_id, "") for file_id in view.catalogue.owners[self.rows].tolist()]
 
 
 def _matrix(view: View, feature: Feature, codes: Sequence[Array]) -> Any:
@@ -88,17 +74,12 @@ def _matrix(view: View, feature: Feature, codes: Sequence[Array]) -> Any:
     idf = view.model(feature.name)["idf"]
     chunks = (codes[start : start + 256] for start in range(0, len(codes), 256))
     return scipy.sparse.vstack(
-        [
-            scipy.sparse.csr_array(np.sqrt([word_histogram(code, idf) for code in chunk]))
-            for chunk in chunks
-        ]
+        [scipy.sparse.csr_array(np.sqrt([word_histogram(code, idf) for code in chunk])) for chunk in chunks]
     )
 
 
 def _weights(features: Sequence[Feature]) -> Array:
-    weights = np.array(
-        [_WORD_WEIGHTS.get(feature.name, (feature.weight or 1) ** 2) for feature in features]
-    )
+    weights = np.array([_WORD_WEIGHTS.get(feature.name, (feature.weight or 1) ** 2) for feature in features])
     return np.asarray(weights / weights.sum())
 
 
@@ -106,15 +87,16 @@ def fit_examples(
     view: View, features: Sequence[Feature], codes: Codes, marks: Marks
 ) -> tuple[Examples, Arrays]:
     """Join the features into vectors whose squared distances average 1; return the recipe too."""
-    layout, blocks, weights = {}, [], _weights(features)
+    layout: Arrays = {}
+    blocks, weights = [], _weights(features)
     for feature, weight in zip(features, weights, strict=True):
         matrix, part = _matrix(view, feature, codes[feature.name]), {}
         if scipy.sparse.issparse(matrix):
             from sklearn.utils.extmath import randomized_svd
 
-            part["axes"] = randomized_svd(matrix, _WORD_COMPONENTS, n_iter=3, random_state=0)[
-                2
-            ].T.astype(np.float32)
+            part["axes"] = randomized_svd(matrix, _WORD_COMPONENTS, n_iter=3, random_state=0)[2].T.astype(
+                np.float32
+            )
             matrix = unit_length(matrix @ part["axes"])
         spread = max(2 * matrix.var(axis=0).sum(), 2 * feature.floor)
         part |= {"mean": matrix.mean(axis=0), "scale": np.sqrt([weight / spread], dtype=np.float32)}

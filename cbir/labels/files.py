@@ -16,17 +16,7 @@ from etree.arrayfile import StrPath
 MAX_FILE_BYTES = 512 << 20
 _COLUMNS = {
     "path": ("path", "filepath", "file", "filename", "image", "imagepath", "imageid", "id", "name"),
-    "labels": (
-        "labels",
-        "label",
-        "tags",
-        "tag",
-        "keywords",
-        "cuis",
-        "concepts",
-        "class",
-        "category",
-    ),
+    "labels": ("labels", "label", "tags", "tag", "keywords", "cuis", "concepts", "class", "category"),
     "caption": ("caption", "captions", "description", "text"),
 }
 _DELIMITERS = ",\t;|"
@@ -71,9 +61,7 @@ def _table_records(text: str, bare_column: str) -> Iterator[tuple[int, dict[str,
     lines = list(io.StringIO(text, newline=""))
     delimiter, skipped, columns, width = _layout(lines, bare_column)
     # Tab-separated captions hold stray quotes; with commas, an open quote would swallow rows.
-    reader = csv.reader(
-        lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=delimiter != "\t"
-    )
+    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=delimiter != "\t")
     try:
         for cells in reader:
             number = skipped + reader.line_num
@@ -81,15 +69,14 @@ def _table_records(text: str, bare_column: str) -> Iterator[tuple[int, dict[str,
                 cells[width - 1 :] = [";".join(cells[width - 1 :])]
             if any(map(str.strip, cells[width:])):
                 raise CbirError(
-                    f"line {number} has more cells than the header; separate labels with `;`, and quote text that holds {delimiter!r}"
+                    f"line {number} has more cells than the header; separate labels with `;`, "
+                    f"and quote text that holds {delimiter!r}"
                 )
             cells += [""] * (width - len(cells))
             if any(map(str.strip, cells)) and _find_columns(cells) != columns:
                 yield number, {field: from_cell(cells[place]) for field, place in columns.items()}
     except csv.Error as error:
-        raise CbirError(
-            f"line {skipped + reader.line_num}: {error}; is a quote left open?"
-        ) from error
+        raise CbirError(f"line {skipped + reader.line_num}: {error}; is a quote left open?") from error
 
 
 def _json_records(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -119,10 +106,7 @@ def _row(record: dict[str, Any], folder: str) -> LabelRow:
         raise CbirError("the caption is not text")
     if "labels" in record:
         labels = clean_labels(
-            map(
-                _label_text,
-                labels if isinstance(labels, list) else [] if labels is None else [labels],
-            )
+            map(_label_text, labels if isinstance(labels, list) else [] if labels is None else [labels])
         )
     return LabelRow(name, folder, labels, caption and caption.strip())
 
@@ -139,20 +123,14 @@ def read_label_file(path: StrPath, bare_column: str = "labels") -> list[LabelRow
                 raise CbirError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
             text = decode(file.read())
         folder, rows = os.path.realpath(path.parent), []
-        records = (
-            _json_records(text)
-            if text.lstrip().startswith("{")
-            else _table_records(text, bare_column)
-        )
+        records = _json_records(text) if text.lstrip().startswith("{") else _table_records(text, bare_column)
         for number, record in records:
             try:
                 rows.append(_row(record, folder))
             except CbirError as error:
                 raise CbirError(f"line {number}: {error}") from error
     except (OSError, CbirError, csv.Error) as error:
-        raise UsageError(
-            f"cannot read the labels in {path}: {getattr(error, 'strerror', error)}"
-        ) from error
+        raise UsageError(f"cannot read the labels in {path}: {getattr(error, 'strerror', error)}") from error
     return rows
 
 

@@ -18,7 +18,7 @@ from etree.threads import over_slices
 
 _MOST_LANDMARKS = 5000
 _MOST_DIMENSIONS = 512
-_GAMMA = 1.0  # Squared distances average 1.
+_GAMMA = 2.0  # Squared distances average 1.
 _RIDGE = 0.1
 _JITTER = 2e-3  # Keeps the landmarks' kernel positive in float32, near-copies and all.
 _RARITY = 0.25  # Labels are scaled by their frequency to this negative power.
@@ -58,16 +58,11 @@ def _regress(vectors: Array, landmarks: Array, targets: Array, n_jobs: int) -> t
         lower = factor(_kernel(vectors, vectors), _RIDGE)
         coefficients = cho_solve((lower, True), targets, check_finite=False)
         inverse = lapack.strtri(lower, lower=True, overwrite_c=True)[0]
-        return coefficients, targets - coefficients / np.einsum("ij,ij->j", inverse, inverse)[
-            :, None
-        ]
+        return coefficients, targets - coefficients / np.einsum("ij,ij->j", inverse, inverse)[:, None]
 
     def mapped(through: Array, task: Callable[[slice, Array], Array]) -> list[Array]:
         return over_slices(
-            lambda rows: task(rows, _kernel(vectors[rows], landmarks) @ through),
-            len(vectors),
-            n_jobs,
-            _CHUNK,
+            lambda rows: task(rows, _kernel(vectors[rows], landmarks) @ through), len(vectors), n_jobs, _CHUNK
         )
 
     whitening = lapack.strtri(factor(_kernel(landmarks, landmarks), _JITTER), lower=True)[0].T
@@ -94,9 +89,7 @@ def _fit(examples: Examples, learner: str, n_jobs: int) -> Arrays:
     scales = np.maximum(frequencies, 1 / len(vectors)) ** -_RARITY
     axes = _label_axes(marks, scales)
     targets = marks @ (scales[:, None] * axes) - (frequencies * scales) @ axes
-    landmarks = vectors[
-        np.sort(np.random.default_rng(0).permutation(len(vectors))[:_MOST_LANDMARKS])
-    ]
+    landmarks = vectors[np.sort(np.random.default_rng(0).permutation(len(vectors))[:_MOST_LANDMARKS])]
     coefficients, places = _regress(vectors, landmarks, targets, n_jobs)
     model = {
         "landmarks": landmarks,

@@ -43,9 +43,7 @@ def fit_binary(vectors: Any, problems: Sequence[Problem], learner: str, n_jobs: 
         if positive.all() or not positive.any():
             return np.append(np.zeros(vectors.shape[1]), _CERTAIN if positive.any() else -_CERTAIN)
         model = (
-            LinearSVC(**settings)
-            if learner == "svm"
-            else LogisticRegression(solver="liblinear", **settings)
+            LinearSVC(**settings) if learner == "svm" else LogisticRegression(solver="liblinear", **settings)
         )
         model.fit(vectors[rows], positive)
         return np.append(model.coef_, model.intercept_) * (_SVM_SLOPE if learner == "svm" else 1)
@@ -83,9 +81,7 @@ def sigmoid(log_odds: Array) -> Array:
 def leading_axes(vectors: Array, count: int) -> Array:
     """Return principal axes, scaled so that projected vectors have a length of about 1."""
     axes = principal_axes(vectors, count, np.random.default_rng(0))[1]
-    return np.asarray(
-        axes / max(np.sqrt(((vectors @ axes) ** 2).sum(axis=1).mean()), 1e-9), np.float32
-    )
+    return np.asarray(axes / max(np.sqrt(((vectors @ axes) ** 2).sum(axis=1).mean()), 1e-9), np.float32)
 
 
 def _fit_concepts(examples: Examples, learner: str, n_jobs: int) -> Arrays:
@@ -98,12 +94,7 @@ def _fit_concepts(examples: Examples, learner: str, n_jobs: int) -> Arrays:
     # A rare label that never occurs without a frequent one is offered only beside one it has met.
     companions = (marks[:, rare].T @ known > 0).T
     is_free = (marks[:, rare].T @ (known.sum(axis=1) == 0)) > 0
-    model = {
-        "edges": examples.edges,
-        "weights": examples.weights,
-        "frequent": frequent,
-        "rare": rare,
-    }
+    model = {"edges": examples.edges, "weights": examples.weights, "frequent": frequent, "rare": rare}
     model |= {"companions": companions.astype(np.float32), "is_free": is_free.astype(np.float32)}
     for number, (start, end) in enumerate(itertools.pairwise(examples.edges)):
         axes = leading_axes(examples.vectors[:, start:end], _COMPONENTS)

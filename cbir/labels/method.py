@@ -1,7 +1,7 @@
 """The contract of a tagging method. Methods see plain arrays, and store plain arrays."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -9,7 +9,8 @@ import scipy.sparse
 from etree.arrayfile import Arrays
 from etree.jit import Array
 
-Marks = scipy.sparse.csr_array  # (n_examples, n_labels) float32: 1 where an example has the label
+# (n_examples, n_labels) float32: 1 where an example has the label
+Marks: TypeAlias = scipy.sparse.csr_array
 
 
 class Examples(NamedTuple):

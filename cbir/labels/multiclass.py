@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cbir.errors import UsageError
 from cbir.labels.linear import Problem, fit_binary, leading_axes, margins, per_label, sigmoid
@@ -27,9 +28,9 @@ def _fit_softmax(points: Array, marks: Marks, learner: str, n_jobs: int) -> Arra
     if len(seen) > 1:
         # Crammer and Singer's SVM is the joint counterpart of softmax regression.
         svm = LinearSVC(multi_class="crammer_singer", tol=0.1, random_state=0)
-        model = (
-            svm if learner == "svm" else LogisticRegression(C=_SOFTMAX_STRENGTH, max_iter=1000)
-        ).fit(points, classes)
+        model = (svm if learner == "svm" else LogisticRegression(C=_SOFTMAX_STRENGTH, max_iter=1000)).fit(
+            points, classes
+        )
         weights[:, seen[-len(model.coef_) :]] = np.vstack([model.coef_.T, model.intercept_])
     return {"weights": weights}
 
@@ -43,7 +44,7 @@ def _fit_one_versus_rest(points: Array, marks: Marks, learner: str, n_jobs: int)
     return {"weights": fit_binary(points, per_label(marks), learner, n_jobs)}
 
 
-def _between(classes: Array, first: Array, second: Array) -> Problem:
+def _between(classes: Array, first: ArrayLike, second: ArrayLike) -> Problem:
     rows = np.flatnonzero(np.isin(classes, np.append(first, second)))
     return rows, np.isin(classes[rows], first)
 
@@ -55,9 +56,7 @@ def _fit_pairs(points: Array, marks: Marks, learner: str, n_jobs: int) -> Arrays
         )
     pairs = zip(*np.triu_indices(marks.shape[1], 1), strict=True)
     return {
-        "weights": fit_binary(
-            points, [_between(marks.indices, *pair) for pair in pairs], learner, n_jobs
-        )
+        "weights": fit_binary(points, [_between(marks.indices, *pair) for pair in pairs], learner, n_jobs)
     }
 
 
@@ -98,9 +97,7 @@ def _fit_hierarchy(points: Array, marks: Marks, learner: str, n_jobs: int) -> Ar
     pending = [np.arange(marks.shape[1])]
     while pending:
         if len(group := pending.pop()) > 1:
-            along = np.linalg.svd(means[group] - means[group].mean(axis=0), full_matrices=False)[0][
-                :, 0
-            ]
+            along = np.linalg.svd(means[group] - means[group].mean(axis=0), full_matrices=False)[0][:, 0]
             first, second = np.array_split(group[np.argsort(along)], 2)
             sides[len(problems), first], sides[len(problems), second] = 1, -1
             problems.append(_between(marks.indices, first, second))
@@ -121,22 +118,17 @@ def _fit(
 ) -> Arrays:
     if n_several := int((np.diff(examples.marks.indptr) != 1).sum()):
         raise UsageError(
-            f"this method needs one label an image, but {n_several} have several; use another, such as logistic"
+            f"this method needs one label an image, but {n_several} have several; use another, "
+            "such as logistic"
         )
     axes = leading_axes(examples.vectors, _COMPONENTS)
     return {"axes": axes} | fit(examples.vectors @ axes, examples.marks, learner, n_jobs)
 
 
 def _predict(
-    decide: Callable[[Arrays, Array, int], Array],
-    model: Arrays,
-    marks: Marks,
-    vectors: Array,
-    own: Array,
+    decide: Callable[[Arrays, Array, int], Array], model: Arrays, marks: Marks, vectors: Array, own: Array
 ) -> Opinion:
-    return without_voters(
-        decide(model, margins(vectors @ model["axes"], model["weights"]), marks.shape[1])
-    )
+    return without_voters(decide(model, margins(vectors @ model["axes"], model["weights"]), marks.shape[1]))
 
 
 ONE_CLASS = {

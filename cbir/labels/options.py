@@ -41,15 +41,9 @@ class TagOptions:
     features: str | Sequence[str] | None = None
 
     def __post_init__(self) -> None:
-        for name, choices in (
-            ("method", METHODS),
-            ("threshold", THRESHOLDS),
-            ("learner", LEARNERS),
-        ):
+        for name, choices in (("method", METHODS), ("threshold", THRESHOLDS), ("learner", LEARNERS)):
             if getattr(self, name) not in choices:
-                raise UsageError(
-                    f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}"
-                )
+                raise UsageError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}")
         if self.top is not None:
             try:
                 whole_number("top", self.top, 1)

@@ -33,16 +33,14 @@ def fit_calibration(signals: Array, truth: Array, frequencies: Array) -> Array:
 
     def loss(weights: Array) -> tuple[float, Array]:
         log_odds, drift = terms @ weights.astype(np.float32), weights - start
-        value = (
-            np.log1p(np.exp(-np.abs(log_odds))) + log_odds.clip(min=0) - outcomes * log_odds
-        ).sum(dtype=np.float64)
+        value = (np.log1p(np.exp(-np.abs(log_odds))) + log_odds.clip(min=0) - outcomes * log_odds).sum(
+            dtype=np.float64
+        )
         gradient = (sigmoid(log_odds) - outcomes) @ terms
         return value + _PRIOR_STRENGTH * drift @ drift / 2, gradient + _PRIOR_STRENGTH * drift
 
     bounds = [(0.05, None)] * n_signals + [(0, None)] * n_signals + [(None, None)] * 2
-    return np.asarray(
-        minimize(loss, start, jac=True, bounds=bounds, options={"ftol": 1e-6}).x, np.float32
-    )
+    return np.asarray(minimize(loss, start, jac=True, bounds=bounds, options={"ftol": 1e-6}).x, np.float32)
 
 
 def calibrated(signals: Array, frequencies: Array, weights: Array) -> Array:
@@ -53,9 +51,7 @@ def calibrated(signals: Array, frequencies: Array, weights: Array) -> Array:
 def top_labels(probabilities: Array, count: int) -> Array:
     """Mask each image's most probable labels."""
     chosen = np.zeros(probabilities.shape, bool)
-    np.put_along_axis(
-        chosen, np.argsort(-probabilities, axis=1, kind="stable")[:, :count], True, axis=1
-    )
+    np.put_along_axis(chosen, np.argsort(-probabilities, axis=1, kind="stable")[:, :count], True, axis=1)
     return chosen
 
 
@@ -70,21 +66,17 @@ def tune_threshold(probabilities: Array, truth: Array) -> float:
     """Return the threshold with the best per-image F1; of equals, the one nearest 0.5."""
     first = top_labels(probabilities, 1)
     options = sorted(np.arange(1, 38) / 50, key=lambda option: abs(option - 0.5))
-    return float(
-        max(options, key=lambda option: per_image_f1(first | (probabilities >= option), truth))
-    )
+    return float(max(options, key=lambda option: per_image_f1(first | (probabilities >= option), truth)))
 
 
-def choose(
-    rule: str, probabilities: Array, from_image: Array, tuned: Array, cardinality: float
-) -> Array:
+def choose(rule: str, probabilities: Array, from_image: Array, tuned: Array, cardinality: float) -> Array:
     """Mask the labels that a rule keeps. `from_image` leaves the captions out; `tuned` is per image."""
     if rule == "fixed":
         return probabilities > 0.5
     if rule == "cardinality":
-        return top_labels(
-            probabilities.reshape(1, -1), round(cardinality * len(probabilities))
-        ).reshape(probabilities.shape)
+        return top_labels(probabilities.reshape(1, -1), round(cardinality * len(probabilities))).reshape(
+            probabilities.shape
+        )
     first = top_labels(probabilities, 1)
     if rule == "fallback":
         sure = from_image > 0.5

@@ -46,9 +46,7 @@ class Suggester:
 
         def fit() -> Arrays:
             progress("Learning the labels", 0, 1)
-            examples, layout = fit_examples(
-                view, self.features, self._stored(labelled.rows), labelled.marks
-            )
+            examples, layout = fit_examples(view, self.features, self._stored(labelled.rows), labelled.marks)
             tagger = Tagger.fit(examples, options, captions, n_jobs)
             progress("Learning the labels", 1, 1)
             return tagger.arrays | prefixed("layout", layout)
@@ -70,9 +68,7 @@ class Suggester:
         return {feature.name: self._view.codes(feature.name, rows) for feature in self.features}
 
     def _predict(self, codes: Codes, own: Array, captions: Sequence[str] | None) -> Prediction:
-        vectors = as_vectors(
-            self._view, self.features, codes, group_of("layout", self._tagger.arrays)
-        )
+        vectors = as_vectors(self._view, self.features, codes, group_of("layout", self._tagger.arrays))
         return self._tagger.predict(vectors, own, captions, self._n_jobs)
 
     def _own_example(self, query: Query) -> int:
@@ -94,9 +90,7 @@ class Suggester:
                 "Reading",
             )
         )
-        queries = {
-            number: query for number, query in enumerate(described) if isinstance(query, Query)
-        }
+        queries = {number: query for number, query in enumerate(described) if isinstance(query, Query)}
         tags: dict[int, list[Tag]] = {}
         if queries:
             codes = {
@@ -104,21 +98,14 @@ class Suggester:
                 for feature in self.features
             }
             own = np.array(list(map(self._own_example, queries.values())))
-            prediction = self._predict(
-                codes, own, captions and [captions[number] for number in queries]
-            )
+            prediction = self._predict(codes, own, captions and [captions[number] for number in queries])
             chosen = self._tagger.choose(prediction, self._options)
             tags = dict(
                 zip(
-                    queries,
-                    map(self._tags, prediction.probabilities, chosen, prediction.voters),
-                    strict=True,
+                    queries, map(self._tags, prediction.probabilities, chosen, prediction.voters), strict=True
                 )
             )
-        return [
-            tags[number] if isinstance(query, Query) else query
-            for number, query in enumerate(described)
-        ]
+        return [tags[number] if isinstance(query, Query) else query for number, query in enumerate(described)]
 
     def _tags(self, probabilities: Array, chosen: Array, voters: Array) -> list[Tag]:
         labelled, voters = self.labelled, voters[voters >= 0]
@@ -139,9 +126,7 @@ class Suggester:
             return np.zeros(len(rows))
         numbers = list(map(self.labelled.names.index, names))
         chunks = np.array_split(rows, len(rows) // _CHUNK + 1)
-        predictions = (
-            self._predict(self._stored(chunk), np.full(len(chunk), -1), None) for chunk in chunks
-        )
+        predictions = (self._predict(self._stored(chunk), np.full(len(chunk), -1), None) for chunk in chunks)
         return np.concatenate(
             [prediction.probabilities[:, numbers].prod(axis=1) for prediction in predictions]
         )
@@ -155,19 +140,14 @@ def captions_of(
         if captions is not None and len(captions) != len(images):
             raise UsageError(f"there are {len(captions)} captions for {len(images)} images")
         return None if captions is None else list(captions)
-    paths = [
-        os.fsdecode(absolute(image)) if isinstance(image, str | os.PathLike) else ""
-        for image in images
-    ]
+    paths = [os.fsdecode(absolute(image)) if isinstance(image, str | os.PathLike) else "" for image in images]
     found = match_rows(read_label_file(captions, bare_column="caption"), paths)[1]
     if not found:
         raise UsageError(f"{os.fspath(captions)} has no caption for any of these images")
     return [found.get(number, "") for number in range(len(images))]
 
 
-def suggestions(
-    view: View, labels: Labels, request: Request, cache: Cache, n_jobs: int
-) -> list[Hit]:
+def suggestions(view: View, labels: Labels, request: Request, cache: Cache, n_jobs: int) -> list[Hit]:
     """Rank the unlabelled pictures by the probability of the request's labels."""
     names = known_labels(request.label, labels)
     if not names or request.text is not None or request.like or request.unlike:

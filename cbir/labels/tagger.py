@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -47,9 +47,7 @@ def _folds(count: int) -> list[Array]:
     return folds[: -(-_HELD_OUT // len(folds[0]))]
 
 
-def _cross_validated(
-    folds: list[Array], usable: Array, signals: Callable[[Array, Array], Array]
-) -> Array:
+def _cross_validated(folds: list[Array], usable: Array, signals: Callable[[Array, Array], Array]) -> Array:
     """Gather `signals(training rows, held-out rows)` over the folds."""
     trainings = (np.setdiff1d(usable, fold) for fold in folds)
     return np.concatenate(
@@ -71,19 +69,13 @@ class Tagger:
     @classmethod
     def fit(
         cls, examples: Examples, options: TagOptions, captions: Sequence[str] | None, n_jobs: int
-    ) -> Self:
+    ) -> "Tagger":
         """Fit on the examples, and on their captions too if those are given."""
-        method, marks, everyone = (
-            METHODS[options.method],
-            examples.marks,
-            np.arange(len(examples.vectors)),
-        )
+        method, marks, everyone = (METHODS[options.method], examples.marks, np.arange(len(examples.vectors)))
 
-        def fitted(some: Examples) -> Self:
+        def fitted(some: Examples) -> "Tagger":
             return cls(
-                options.method,
-                some.marks,
-                prefixed("model", method.fit(some, options.learner, n_jobs)),
+                options.method, some.marks, prefixed("model", method.fit(some, options.learner, n_jobs))
             )
 
         tagger, folds = fitted(examples), _folds(len(everyone))
@@ -100,9 +92,7 @@ class Tagger:
                 folds,
                 everyone,
                 lambda training, fold: (
-                    fitted(examples.take(training))
-                    ._opinion(examples.vectors[fold], fold, n_jobs)
-                    .signals
+                    fitted(examples.take(training))._opinion(examples.vectors[fold], fold, n_jobs).signals
                 ),
             )
         truth, arrays = marks[held].toarray(), tagger.arrays
@@ -117,32 +107,24 @@ class Tagger:
         return tagger
 
     def _fit_captions(
-        self,
-        captions: Sequence[str],
-        folds: list[Array],
-        from_image: Array,
-        truth: Array,
-        n_jobs: int,
+        self, captions: Sequence[str], folds: list[Array], from_image: Array, truth: Array, n_jobs: int
     ) -> None:
         texts = np.array(captions, object)
         usable, has_text = np.flatnonzero(texts != ""), texts[np.concatenate(folds)] != ""
         if not has_text.any():
             raise UsageError(
-                "too few labelled images have captions; give `cbir index --labels` a file with a caption column"
+                "too few labelled images have captions; "
+                "give `cbir index --labels` a file with a caption column"
             )
 
         def fitted(rows: Array) -> Arrays:
             return fit_captions(list(texts[rows]), self.marks[rows], n_jobs)
 
         signals = _cross_validated(
-            folds,
-            usable,
-            lambda training, fold: caption_signals(fitted(training), list(texts[fold])),
+            folds, usable, lambda training, fold: caption_signals(fitted(training), list(texts[fold]))
         )[has_text]
         self.arrays.update(prefixed("captions", fitted(usable)))
-        self.arrays["caption_calibration"] = fit_calibration(
-            signals, truth[has_text], self.arrays["priors"]
-        )
+        self.arrays["caption_calibration"] = fit_calibration(signals, truth[has_text], self.arrays["priors"])
         both = (from_image[has_text] + self._calibrated(signals, "caption_calibration")) / 2
         self.arrays["thresholds"][1] = tune_threshold(both, truth[has_text])
 
@@ -166,9 +148,7 @@ class Tagger:
             probabilities /= np.maximum(probabilities.sum(axis=1, keepdims=True), 1e-30)
         return probabilities
 
-    def predict(
-        self, vectors: Array, own: Array, captions: Sequence[str] | None, n_jobs: int
-    ) -> Prediction:
+    def predict(self, vectors: Array, own: Array, captions: Sequence[str] | None, n_jobs: int) -> Prediction:
         """Return probabilities. `own` names the example that each vector is, or -1."""
         opinion = self._opinion(vectors, own, n_jobs)
         from_image = self._calibrated(opinion.signals, "calibration")
@@ -177,26 +157,17 @@ class Tagger:
             np.array([bool(text) for text in captions or [""] * len(vectors)]),
         )
         if captions and has_text.any():
-            signals = caption_signals(
-                group_of("captions", self.arrays), list(filter(None, captions))
-            )
+            signals = caption_signals(group_of("captions", self.arrays), list(filter(None, captions)))
             probabilities[has_text] = (
                 from_image[has_text] + self._calibrated(signals, "caption_calibration")
             ) / 2
         return Prediction(
-            probabilities,
-            from_image,
-            self.arrays["thresholds"][has_text.astype(int)],
-            opinion.voters,
+            probabilities, from_image, self.arrays["thresholds"][has_text.astype(int)], opinion.voters
         )
 
     def choose(self, prediction: Prediction, options: TagOptions) -> Array:
         """Mask the labels to give."""
         if options.top is not None:
             return top_labels(prediction.probabilities, options.top)
-        rule = (
-            "top"
-            if self.method in ONE_CLASS and options.threshold == "tuned"
-            else options.threshold
-        )
+        rule = "top" if self.method in ONE_CLASS and options.threshold == "tuned" else options.threshold
         return choose(rule, *prediction[:3], float(self.arrays["frequencies"].sum()))

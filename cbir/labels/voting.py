@@ -9,7 +9,7 @@ from etree.index import TreeIndex
 from etree.jit import Array
 
 _VOTERS = 25
-_SHARPNESS = 25  # Squared distances average 1; a neighbour 0.04 further away counts 1 / e.
+_SHARPNESS = 16  # Squared distances average 1; a neighbour 1 / 16 further away counts 1 / e.
 _PER_LABEL = 3
 _ML_KNN_NEIGHBOURS, _ML_KNN_SMOOTHING = 10, 1
 
@@ -39,8 +39,7 @@ def _tally(voters: Array, weights: Array, marks: Marks) -> Array:
     starts = np.arange(len(voters) + 1) * voters.shape[1]
     ballots = (weights * (voters >= 0)).ravel(), voters.clip(min=0).ravel(), starts
     return np.asarray(
-        (scipy.sparse.csr_array(ballots, (len(voters), marks.shape[0])) @ marks).toarray(),
-        np.float32,
+        (scipy.sparse.csr_array(ballots, (len(voters), marks.shape[0])) @ marks).toarray(), np.float32
     )
 
 
@@ -86,9 +85,7 @@ def _fit_ml_knn(examples: Examples, learner: str, n_jobs: int) -> Arrays:
     tallies = np.zeros((2, n_labels, _ML_KNN_NEIGHBOURS + 1))
     for rows in np.array_split(np.arange(n_examples), n_examples // 1024 + 1):
         counts, _ = _carrier_counts(model, examples.marks, examples.vectors[rows], rows)
-        np.add.at(
-            tallies, (examples.marks[rows].toarray().astype(int), np.arange(n_labels), counts), 1
-        )
+        np.add.at(tallies, (examples.marks[rows].toarray().astype(int), np.arange(n_labels), counts), 1)
     totals, s = tallies.sum(axis=2, keepdims=True), _ML_KNN_SMOOTHING
     joint = (s + totals) / (2 * s + n_examples) * (s + tallies) / (s * tallies.shape[2] + totals)
     return model | {"posteriors": (joint[1] / joint.sum(axis=0)).astype(np.float32)}

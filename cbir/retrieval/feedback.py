@@ -67,9 +67,7 @@ def _strongest(rows: Array, rankings: Sequence[Ranking], column: int) -> Array:
     best = np.zeros(len(rows))
     for ranking in rankings:
         listed = np.isin(ranking.rows, rows)
-        np.maximum.at(
-            best, np.searchsorted(rows, ranking.rows[listed]), ranking.parts[listed, column]
-        )
+        np.maximum.at(best, np.searchsorted(rows, ranking.rows[listed]), ranking.parts[listed, column])
     return np.log1p(best)
 
 
@@ -95,20 +93,13 @@ def refine(
     shortlist = [ranking.rows for ranking in near_liked]
     if dense := [feature for feature in features if feature.block is Vectors]:
         centre = Query(
-            {
-                feature.name: mean_code([mark.codes[feature.name] for mark in liked])
-                for feature in dense
-            }
+            {feature.name: mean_code([mark.codes[feature.name] for mark in liked]) for feature in dense}
         )
         shortlist.append(
-            rank(view, [centre], k + _SHORTLIST, allow, dataclasses.replace(quick, features=dense))[
-                0
-            ].rows
+            rank(view, [centre], k + _SHORTLIST, allow, dataclasses.replace(quick, features=dense))[0].rows
         )
     # Dense features judge the disliked by themselves; keypoints need a search for them.
-    near_disliked = (
-        [] if dense else rank(view, disliked[-_MOST_EXAMPLES:], _SHORTLIST, allow, quick)
-    )
+    near_disliked = [] if dense else rank(view, disliked[-_MOST_EXAMPLES:], _SHORTLIST, allow, quick)
     rows = np.unique(np.concatenate(shortlist))
 
     parts, weights = np.zeros((len(rows), len(features))), weights_of(features)
@@ -116,15 +107,11 @@ def refine(
     for column, feature in enumerate(features):
         if feature.block is Vectors:
             points = unit_length(np.stack(view.codes(feature.name, rows)).astype(np.float32))
-            marked = unit_length(
-                np.stack([mark.codes[feature.name] for mark in marks]).astype(np.float32)
-            )
+            marked = unit_length(np.stack([mark.codes[feature.name] for mark in marks]).astype(np.float32))
             parts[:, column], trust = _opinion(points, marked, is_liked)
             weights[column] *= 2 * trust
         else:
-            evidence = _strongest(rows, near_liked, column) - _strongest(
-                rows, near_disliked, column
-            )
+            evidence = _strongest(rows, near_liked, column) - _strongest(rows, near_disliked, column)
             parts[:, column] = _KEYPOINT_GAIN * evidence
     parts *= weights / weights.sum()
     ranking = Ranking(

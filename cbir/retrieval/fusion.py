@@ -29,9 +29,7 @@ def standardise(scores: Array, sample_scores: Array, features: Sequence[Feature]
 def weights_of(features: Sequence[Feature]) -> Array:
     """Return weights that sum to 1. Features of one class share what one would get."""
     weights = np.array([feature.weight or 1 for feature in features], np.float32)
-    kin = np.array(
-        [sum(type(other) is type(feature) for other in features) for feature in features]
-    )
+    kin = np.array([sum(type(other) is type(feature) for other in features) for feature in features])
     return np.asarray(weights / kin / (weights / kin).sum(), np.float32)
 
 

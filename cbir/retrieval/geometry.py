@@ -66,9 +66,7 @@ def _propose(pairs: Array, seed: int, affine: Array) -> None:
     affine[0, 1] = -affine[1, 0]
     for axis in range(2):
         affine[axis, 2] = (
-            pairs[seed, _X + axis]
-            - affine[axis, 0] * pairs[seed, _QX]
-            - affine[axis, 1] * pairs[seed, _QY]
+            pairs[seed, _X + axis] - affine[axis, 0] * pairs[seed, _QX] - affine[axis, 1] * pairs[seed, _QY]
         )
 
 
@@ -118,9 +116,7 @@ def _verify(matches: Array, order: Array, starts: Array) -> tuple[Array, Array]:
     taken = np.zeros((2, 1 << 16), np.uint16)
     pairs, inliers = np.empty((len(matches), 6)), np.empty(len(matches), np.bool_)
     for slot in range(len(counts)):
-        n_pairs = _one_to_one(
-            matches, order[starts[slot] : starts[slot + 1]], taken, slot + 1, pairs
-        )
+        n_pairs = _one_to_one(matches, order[starts[slot] : starts[slot + 1]], taken, slot + 1, pairs)
         if n_pairs >= 3:
             counts[slot] = _consensus(pairs[:n_pairs], inliers, affines[slot])
     return counts, affines
@@ -139,6 +135,4 @@ def corners(aspect: float) -> Array:
 
 def outline(affine: Array, aspect: float, region: Array) -> Array:
     """Return where the query's corners lie, in pixels of the picture whose `region` was indexed."""
-    return np.asarray(
-        (corners(aspect) @ affine[:, :2].T + affine[:, 2]) * max(region[2:]) + region[:2]
-    )
+    return np.asarray((corners(aspect) @ affine[:, :2].T + affine[:, 2]) * max(region[2:]) + region[:2])

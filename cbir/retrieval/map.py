@@ -42,15 +42,14 @@ class MapNode(Branch):
 
 
 def _points(view: View, rows: Array, rng: np.random.Generator) -> Array:
-    features = [
-        feature for feature in view.choose(None) if feature.block is Vectors
-    ] or view.choose("thumbnail")
+    features = [feature for feature in view.choose(None) if feature.block is Vectors] or view.choose(
+        "thumbnail"
+    )
 
     def joined(some: Array) -> Array:
         return np.hstack(
             [
-                unit_length(np.array(view.codes(feature.name, some), np.float32))
-                * (feature.weight or 1)
+                unit_length(np.array(view.codes(feature.name, some), np.float32)) * (feature.weight or 1)
                 for feature in features
             ]
         )
@@ -66,14 +65,9 @@ def _build(view: View) -> Arrays:
     """Order the rows so that those below any node are consecutive."""
     rows, rng = np.flatnonzero(view.present), np.random.default_rng(0)
     points = _points(view, rows, rng)
-    tree, _ = grow(
-        points, Growth(n_leaves=len(rows) // _PICTURES_PER_LEAF + 1, fanout=_FANOUT), rng
-    )
+    tree, _ = grow(points, Growth(n_leaves=len(rows) // _PICTURES_PER_LEAF + 1, fanout=_FANOUT), rng)
     leaves = best_matching_units(tree, points)
-    sizes, starts = (
-        np.bincount(leaves, minlength=len(tree.parent)),
-        np.zeros(len(tree.parent), np.int64),
-    )
+    sizes, starts = (np.bincount(leaves, minlength=len(tree.parent)), np.zeros(len(tree.parent), np.int64))
     for node in range(len(sizes) - 1, 0, -1):  # A child is always created after its parent.
         sizes[tree.parent[node]] += sizes[node]
     for node in np.flatnonzero(tree.n_children)[np.argsort(tree.first_child[tree.n_children > 0])]:
@@ -94,8 +88,7 @@ def _branch(view: View, labels: Labels, tree: Arrays, node: int, shown: slice) -
     rows, points = tree["rows"][span], tree["points"][span]
     closeness = unit_length(points) @ unit_length(points.mean(axis=0))
     images = [
-        hit_of(view, labels, rows[at], closeness[at])
-        for at in np.argsort(-closeness, kind="stable")[shown]
+        hit_of(view, labels, rows[at], closeness[at]) for at in np.argsort(-closeness, kind="stable")[shown]
     ]
     commonest = list(labels.counts(view.catalogue.owners[rows]).items())[:_SHOWN_LABELS]
     return Branch(node, len(rows), images, dict(commonest))
@@ -113,9 +106,7 @@ def map_node(view: View, labels: Labels, cache: Cache, node: int, shown: slice) 
     trail, below = [node], node
     while parent[trail[0]] >= 0:
         trail.insert(0, int(parent[trail[0]]))
-    while (
-        len(children := np.flatnonzero((parent == below) & (sizes > 0))) == 1
-    ):  # No choice to offer.
+    while len(children := np.flatnonzero((parent == below) & (sizes > 0))) == 1:  # No choice to offer.
         below = children[0]
     branches = [
         _branch(view, labels, tree, int(child), slice(_PREVIEWS))
@@ -126,6 +117,4 @@ def map_node(view: View, labels: Labels, cache: Cache, node: int, shown: slice) 
         for step, above in zip(trail, [-1, *trail], strict=False)
         if above < 0 or sizes[above] > sizes[step]
     ]
-    return MapNode(
-        **vars(_branch(view, labels, tree, node, shown)), trail=trail[:-1], children=branches
-    )
+    return MapNode(**vars(_branch(view, labels, tree, node, shown)), trail=trail[:-1], children=branches)

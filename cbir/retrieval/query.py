@@ -61,9 +61,7 @@ def from_rows(view: View, rows: Array, features: Sequence[Feature]) -> list[Quer
     ]
 
 
-def from_pictures(
-    view: View, pictures: Sequence[Picture], features: Sequence[Feature]
-) -> list[Query]:
+def from_pictures(view: View, pictures: Sequence[Picture], features: Sequence[Feature]) -> list[Query]:
     """Make queries by extracting features."""
     codes = {
         feature.name: feature.encode(extract_raws(feature, pictures), view.model(feature.name))
@@ -71,8 +69,7 @@ def from_pictures(
     }
     return [
         Query(
-            {name: found[at] for name, found in codes.items()},
-            aspect=picture.region[2] / picture.region[3],
+            {name: found[at] for name, found in codes.items()}, aspect=picture.region[2] / picture.region[3]
         )
         for at, picture in enumerate(pictures)
     ]
@@ -83,13 +80,12 @@ def from_text(view: View, text: str, features: Sequence[Feature]) -> Query:
     if not text.strip():
         raise UsageError("the text is empty")
     codes = {
-        feature.name: found[0]
-        for feature in features
-        if (found := feature.embed_text([text])) is not None
+        feature.name: found[0] for feature in features if (found := feature.embed_text([text])) is not None
     }
     if not codes:
         raise UsageError(
-            "text search needs a model that embeds text: index with --features neural --model and a CLIP or SigLIP model"
+            "text search needs a model that embeds text: "
+            "index with --features neural --model and a CLIP or SigLIP model"
         )
     return Query(codes)
 
@@ -105,11 +101,7 @@ def _read(view: View, source: Source | Item, box: Box | None) -> tuple[Picture |
             copies,
         )
     if not isinstance(source, str | os.PathLike):
-        copies = (
-            view.copies(content_hash(io.BytesIO(source)))
-            if isinstance(source, bytes)
-            else _no_rows()
-        )
+        copies = view.copies(content_hash(io.BytesIO(source))) if isinstance(source, bytes) else _no_rows()
         return load(source, box=box), _no_rows(), copies
     path = os.path.expanduser(source)
     try:
@@ -124,10 +116,7 @@ def _read(view: View, source: Source | Item, box: Box | None) -> tuple[Picture |
 
 
 def describe(
-    view: View,
-    sources: Sequence[Source | Item],
-    features: Sequence[Feature],
-    box: Box | None = None,
+    view: View, sources: Sequence[Source | Item], features: Sequence[Feature], box: Box | None = None
 ) -> list[Query | CbirError]:
     """Make a query of each source. One that cannot be read gives its error, and spares the rest."""
     results: dict[int, Query | CbirError] = {}

@@ -76,20 +76,15 @@ def _verify_segment(
 ) -> list[tuple[Array, Array]]:
     block: Any = shelf[name]
     return [
-        verify(block.matches(keypoints, own), len(own))
-        for keypoints, own in zip(queries, rows, strict=True)
+        verify(block.matches(keypoints, own), len(own)) for keypoints, own in zip(queries, rows, strict=True)
     ]
 
 
-def _on_segments(
-    method: Method, task: Callable[..., Any], calls: dict[int, tuple[Any, ...]]
-) -> list[Any]:
+def _on_segments(method: Method, task: Callable[..., Any], calls: dict[int, tuple[Any, ...]]) -> list[Any]:
     """Run a task for some segments, here or on the workers that hold them."""
     if method.cluster is None:
         return [task(*arguments) for arguments in calls.values()]
-    tasks = [
-        method.cluster.submit(task, *arguments, home=number) for number, arguments in calls.items()
-    ]
+    tasks = [method.cluster.submit(task, *arguments, home=number) for number, arguments in calls.items()]
     return [running.result() for running in tasks]
 
 
@@ -111,9 +106,7 @@ def _candidates(
             method.tfidf,
         )
     found = _on_segments(method, _search_segment, calls)
-    rows = np.hstack(
-        [local + view.starts[number] for number, (local, _) in zip(calls, found, strict=True)]
-    )
+    rows = np.hstack([local + view.starts[number] for number, (local, _) in zip(calls, found, strict=True)])
     scores = np.hstack([scores[:, : local.shape[1]] for local, scores in found])
     sample_scores = np.hstack([scores[:, local.shape[1] :] for local, scores in found])
     return rows, standardise(scores, sample_scores, method.features)
@@ -139,34 +132,25 @@ def _verified(
             for ranking, at in zip(rankings, shortlists, strict=True)
         ]
         if any(map(len, inside)):
-            rows = [
-                ranking.rows[at] - span.start for ranking, at in zip(rankings, inside, strict=True)
-            ]
+            rows = [ranking.rows[at] - span.start for ranking, at in zip(rankings, inside, strict=True)]
             places[number], calls[number] = inside, (view.shelves[number], name, queries, rows)
-    for inside, results in zip(
-        places.values(), _on_segments(method, _verify_segment, calls), strict=True
-    ):
+    for inside, results in zip(places.values(), _on_segments(method, _verify_segment, calls), strict=True):
         for ranking, at, (inliers, affines) in zip(rankings, inside, results, strict=True):
             bonus = _INLIER_WEIGHT * np.sqrt(np.maximum(inliers - _CHANCE_INLIERS, 0))
             ranking.fused[at] += bonus
             ranking.parts[at, column] += bonus
-            ranking.inliers[at], ranking.affines[at] = (
-                inliers * (inliers >= FEWEST_INLIERS),
-                affines,
-            )
+            ranking.inliers[at], ranking.affines[at] = (inliers * (inliers >= FEWEST_INLIERS), affines)
     return [ranking.take(np.argsort(-ranking.fused, kind="stable")) for ranking in rankings]
 
 
-def rank(
-    view: View, queries: Sequence[Query], k: int, allow: Array, method: Method
-) -> list[Ranking]:
+def rank(view: View, queries: Sequence[Query], k: int, allow: Array, method: Method) -> list[Ranking]:
     """Return each query's best min(k, eligible) rows among the present ones that are allowed."""
     features = method.features
     if not view.searched or not queries:
         empty = np.empty(0, np.int64)
-        return [
-            Ranking(empty, np.empty(0), np.empty((0, len(features))), empty, np.empty((0, 2, 3)))
-        ] * len(queries)
+        return [Ranking(empty, np.empty(0), np.empty((0, len(features))), empty, np.empty((0, 2, 3)))] * len(
+            queries
+        )
     prepared = {
         feature.name: feature.as_queries(
             [query.codes[feature.name] for query in queries], view.model(feature.name)
@@ -176,9 +160,7 @@ def rank(
     count = max(k, _FEWEST_CANDIDATES) + max(len(query.own_rows) for query in queries)
     all_rows, standardised = _candidates(view, prepared, count, allow & view.present, method)
     rankings = []
-    for query, candidates, parts in zip(
-        queries, all_rows, standardised * weights_of(features), strict=True
-    ):
+    for query, candidates, parts in zip(queries, all_rows, standardised * weights_of(features), strict=True):
         rows, first = np.unique(candidates, return_index=True)
         if not method.include_self:
             others = ~np.isin(rows, query.own_rows)

@@ -29,9 +29,7 @@ class Reader:
     def _view_of(self, text: bytes) -> View:
         with self._lock:
             if self._view is None or text != self._text:
-                snapshot = Snapshot.load(
-                    self._folder, Manifest.parse(text, self._folder), self._own_features
-                )
+                snapshot = Snapshot.load(self._folder, Manifest.parse(text, self._folder), self._own_features)
                 self._view, self._text = View(snapshot, self._view), text
             return self._view
 

@@ -106,10 +106,7 @@ class Request:
             whole_number("k", self.k, 1)
             if self.box is not None:
                 for name, value, least in zip(
-                    ("x", "y", "width", "height"),
-                    self.box,
-                    (-(2**31), -(2**31), 1, 1),
-                    strict=False,
+                    ("x", "y", "width", "height"), self.box, (-(2**31), -(2**31), 1, 1), strict=False
                 ):
                     whole_number(f"the box's {name}", value, least)
         except (TypeError, ValueError) as error:
@@ -125,10 +122,7 @@ class Request:
     def eligible(self, view: View, labels: Labels) -> Array:
         """Mask the rows that pass the label filters."""
         allow = view.present.copy()
-        for names, wanted in (
-            (() if self.suggest else self.label, True),
-            (self.without_label, False),
-        ):
+        for names, wanted in ((() if self.suggest else self.label, True), (self.without_label, False)):
             for name in known_labels(names, labels):
                 allow &= view.rows_of(labels.carriers(name)) == wanted
         return allow & ~view.rows_of(np.unique(labels.pairs[:, 0])) if self.suggest else allow
@@ -142,7 +136,6 @@ def known_labels(names: str | Sequence[str], labels: Labels) -> list[str]:
             close = [other for other in labels.names if other.casefold() == name.casefold()]
             close = close or difflib.get_close_matches(name, labels.names, 1)
             raise UsageError(
-                f"no image has the label {name!r}"
-                + (f"; did you mean {close[0]!r}?" if close else "")
+                f"no image has the label {name!r}" + (f"; did you mean {close[0]!r}?" if close else "")
             )
     return cleaned

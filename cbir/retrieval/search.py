@@ -24,9 +24,7 @@ _TYPICAL_SAMPLE = 2048
 class Search:
     """One request on one view, for any number of queries."""
 
-    def __init__(
-        self, view: View, labels: Labels, request: Request, cluster: Workers | None = None
-    ) -> None:
+    def __init__(self, view: View, labels: Labels, request: Request, cluster: Workers | None = None) -> None:
         self._view, self._labels, self._request = view, labels, request
         self._allow = request.eligible(view, labels)
         features = view.choose(request.features)
@@ -35,9 +33,7 @@ class Search:
         )
         if self._method.tfidf and all(feature.block is Vectors for feature in features):
             raise UsageError("the tfidf ranking needs a feature of visual words, such as sift")
-        self._liked, self._disliked = (
-            self._marks(sources) for sources in (request.like, request.unlike)
-        )
+        self._liked, self._disliked = (self._marks(sources) for sources in (request.like, request.unlike))
 
     def _marks(self, sources: Sequence[Source | Item]) -> list[Query]:
         return [checked(query) for query in describe(self._view, sources, self._method.features)]
@@ -47,9 +43,7 @@ class Search:
         if self._request.text is not None or self._request.suggest:
             raise UsageError("a text search or a search for suggestions takes no image")
         described = describe(self._view, sources, self._method.features, self._request.box)
-        answers = iter(
-            self._answer([query for query in described if isinstance(query, Query)], self._method)
-        )
+        answers = iter(self._answer([query for query in described if isinstance(query, Query)], self._method))
         return [next(answers) if isinstance(query, Query) else query for query in described]
 
     def without_example(self) -> list[Hit]:
@@ -60,8 +54,7 @@ class Search:
         if request.text is not None:
             query = from_text(self._view, request.text, method.features)
             method = dataclasses.replace(
-                method,
-                features=[feature for feature in method.features if feature.name in query.codes],
+                method, features=[feature for feature in method.features if feature.name in query.codes]
             )
         elif self._liked:
             query = self._liked[0]
@@ -73,10 +66,7 @@ class Search:
             method = dataclasses.replace(method, features=dense or self._view.choose("thumbnail"))
             rows = rows[:: len(rows) // _TYPICAL_SAMPLE + 1]
             query = Query(
-                {
-                    feature.name: mean_code(self._view.codes(feature.name, rows))
-                    for feature in method.features
-                }
+                {feature.name: mean_code(self._view.codes(feature.name, rows)) for feature in method.features}
             )
         else:
             raise UsageError("give an image, a text, a liked image or a label to search by")
@@ -91,17 +81,12 @@ class Search:
             ]
         else:
             rankings = rank(self._view, queries, k, self._allow, method)
-        return [
-            self._hits(query, ranking, method)
-            for query, ranking in zip(queries, rankings, strict=True)
-        ]
+        return [self._hits(query, ranking, method) for query, ranking in zip(queries, rankings, strict=True)]
 
     def _hits(self, query: Query, ranking: Ranking, method: Method) -> list[Hit]:
         names = [feature.name for feature in method.features]
         evidence = ranking.parts.clip(min=0).astype(np.float64)
-        shares = (
-            (evidence / np.maximum(evidence.sum(axis=1, keepdims=True), 1e-30)).round(3).tolist()
-        )
+        shares = (evidence / np.maximum(evidence.sum(axis=1, keepdims=True), 1e-30)).round(3).tolist()
         return [
             hit_of(
                 self._view,
@@ -111,9 +96,7 @@ class Search:
                 dict(zip(names, shares[at], strict=True)),
                 self._match(query, ranking, at),
             )
-            for at, (row, score) in enumerate(
-                zip(ranking.rows, squash(ranking.fused).round(6), strict=True)
-            )
+            for at, (row, score) in enumerate(zip(ranking.rows, squash(ranking.fused).round(6), strict=True))
         ]
 
     def _match(self, query: Query, ranking: Ranking, at: int) -> Match | None:

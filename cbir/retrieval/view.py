@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Iterator, Sequence
+from typing import SupportsIndex
 
 import numpy as np
 
@@ -28,7 +29,7 @@ class View:
         self.positions = self.catalogue.positions(self.catalogue.owners)  # Of each row's file.
         opened = {shelf.files: shelf for shelf in earlier.shelves} if earlier else {}
         shelves = map(snapshot.shelf, range(len(snapshot.manifest.segments)))
-        self.shelves = [opened.get(shelf.files, shelf) for shelf in shelves]
+        self.shelves: list[Shelf] = [opened.get(shelf.files, shelf) for shelf in shelves]
         self.searched = [
             number for number in range(len(self.shelves)) if self.present[self.span(number)].any()
         ]
@@ -59,11 +60,7 @@ class View:
                     f"the index has no feature {unknown[0]!r}; it has {', '.join(self.snapshot.features)}. "
                     "Add one with `cbir index --features`"
                 )
-            chosen = (
-                [self.features[name] for name in wanted]
-                if set(wanted) <= set(self.features)
-                else []
-            )
+            chosen = [self.features[name] for name in wanted] if set(wanted) <= set(self.features) else []
         if not chosen:
             raise StoreError("the index is not finished; run `cbir index` to complete it")
         return chosen
@@ -78,9 +75,7 @@ class View:
     def codes(self, name: str, rows: Array) -> list[Array]:
         """Return one feature's codes for present rows."""
         different, order = np.unique(rows, return_inverse=True)
-        codes = [
-            code for shelf, _, local in self.split(different) for code in shelf[name].codes(local)
-        ]
+        codes = [code for shelf, _, local in self.split(different) for code in shelf[name].codes(local)]
         return [codes[at] for at in order]
 
     @functools.cached_property
@@ -96,7 +91,7 @@ class View:
         """The rows that stand for the collection."""
         return np.sort(self.shuffled[:_SAMPLE_ROWS])
 
-    def path(self, row: int) -> str:
+    def path(self, row: SupportsIndex) -> str:
         """Return the path of a row's file."""
         return self.catalogue.path(self.positions[row])
 
@@ -117,16 +112,12 @@ class View:
 
     def position_of(self, path: StrPath) -> int | None:
         """Return where a path stands in the catalogue."""
-        return self._by_path.get(
-            absolute(path), self._by_path.get(os.fsencode(os.path.realpath(path)))
-        )
+        return self._by_path.get(absolute(path), self._by_path.get(os.fsencode(os.path.realpath(path))))
 
     def copies(self, content: Hash) -> Array:
         """Return the present rows of the files with this content."""
         keys, rows = self._hash_order
-        rows = rows[
-            np.searchsorted(keys, content[0]) : np.searchsorted(keys, content[0], side="right")
-        ]
+        rows = rows[np.searchsorted(keys, content[0]) : np.searchsorted(keys, content[0], side="right")]
         return np.asarray(rows[self.catalogue.files["hash"][self.positions[rows], 1] == content[1]])
 
     def identify(self, path: StrPath) -> tuple[Array, Array]:
@@ -140,7 +131,6 @@ class View:
             ), copies
         # A file that has left its indexed path has moved here, as the next update will find.
         is_same = [
-            not os.path.exists(self.path(row)) or os.path.samefile(self.path(row), path)
-            for row in copies
+            not os.path.exists(self.path(row)) or os.path.samefile(self.path(row), path) for row in copies
         ]
         return copies[np.array(is_same, bool)], copies

@@ -20,9 +20,7 @@ def fingerprint(*inputs: object | Array) -> str:
     """Name a result after everything that it depends on, this package's version included."""
     digest = hashlib.sha256(metadata.version("etree-cbir").encode())
     for value in inputs:
-        digest.update(
-            np.ascontiguousarray(value) if isinstance(value, np.ndarray) else ascii(value).encode()
-        )
+        digest.update(value.tobytes() if isinstance(value, np.ndarray) else ascii(value).encode())
     return digest.hexdigest()[:24]
 
 
@@ -61,8 +59,8 @@ class Cache:
         with contextlib.suppress(OSError):
             self._folder.mkdir(exist_ok=True)
             write_arrays(path, arrays, {})
-            for stale in sorted(
-                self._folder.glob(f"{kind}-*.h5"), key=lambda file: file.stat().st_mtime
-            )[:-_KEPT]:
+            for stale in sorted(self._folder.glob(f"{kind}-*.h5"), key=lambda file: file.stat().st_mtime)[
+                :-_KEPT
+            ]:
                 stale.unlink()
         return arrays

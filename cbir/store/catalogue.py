@@ -4,7 +4,7 @@ import enum
 import hashlib
 import os
 from dataclasses import dataclass, field
-from typing import IO, Self
+from typing import IO, Self, SupportsIndex
 
 import numpy as np
 
@@ -81,9 +81,7 @@ class Catalogue:
         """Map paths to positions. A file that another was moved over gives way to that one."""
         positions = {path: position for position, path in enumerate(self.paths)}
         if len(positions) < len(self.paths):
-            positions |= {
-                self.paths[at]: at for at in np.flatnonzero(self.files["missing"] == 0).tolist()
-            }
+            positions |= {self.paths[at]: at for at in np.flatnonzero(self.files["missing"] == 0).tolist()}
         return positions
 
     def present_rows(self) -> Array:
@@ -108,7 +106,7 @@ class Catalogue:
             self.reasons.pop(file_id, None)
         self.files, self.paths = self.files[~mask], [self.paths[at] for at in np.flatnonzero(~mask)]
 
-    def path(self, position: int) -> str:
+    def path(self, position: SupportsIndex) -> str:
         """Return a file's path as text."""
         return os.fsdecode(self.paths[position])
 
@@ -132,9 +130,5 @@ class Catalogue:
         expect(arrays["owners"], np.int64, n_rows)
         expect(arrays["times"], np.float64, n_rows)
         return cls(
-            files,
-            paths,
-            unpack_texts("reasons", arrays),
-            arrays["owners"].copy(),
-            arrays["times"].copy(),
+            files, paths, unpack_texts("reasons", arrays), arrays["owners"].copy(), arrays["times"].copy()
         )

@@ -36,20 +36,14 @@ def clean_label(label: str) -> str:
     if not isinstance(label, str):
         raise UsageError(f"a label is text, not {label!r}")
     if len(label) > MAX_LABEL_LENGTH:
-        raise UsageError(
-            f"the label {label[:40]!r}... is over the limit of {MAX_LABEL_LENGTH} characters"
-        )
+        raise UsageError(f"the label {label[:40]!r}... is over the limit of {MAX_LABEL_LENGTH} characters")
     return " ".join(unicodedata.normalize("NFC", label).split())
 
 
 def clean_labels(labels: Iterable[str] | str) -> list[str]:
     """Return the different labels among some. A semicolon always separates two."""
     listed = [labels] if isinstance(labels, str) else labels
-    parts = (
-        part
-        for label in listed
-        for part in (label.split(";") if isinstance(label, str) else [label])
-    )
+    parts = (part for label in listed for part in (label.split(";") if isinstance(label, str) else [label]))
     return list(dict.fromkeys(filter(None, map(clean_label, parts))))
 
 
@@ -72,13 +66,8 @@ class Labels:
             arrays, _ = read_arrays(path, verify=True)
             with reporting_damage(path):
                 labels.names = list(unpack_texts("names", arrays).values())
-                labels.records, labels.captions = (
-                    arrays["records"].copy(),
-                    unpack_texts("captions", arrays),
-                )
-                labels.paths = dict(
-                    zip(arrays["files"].tolist(), unpack_bytes("paths", arrays), strict=True)
-                )
+                labels.records, labels.captions = (arrays["records"].copy(), unpack_texts("captions", arrays))
+                labels.paths = dict(zip(arrays["files"].tolist(), unpack_bytes("paths", arrays), strict=True))
         except DamagedFileError as error:
             raise StoreError(
                 f"{error}; restore it from a backup, or move it away to go on without labels"
@@ -87,13 +76,8 @@ class Labels:
 
     def write(self, folder: Path) -> None:
         """Replace an index's labels."""
-        arrays = {
-            "records": self.records,
-            "files": np.fromiter(self.paths, np.int64, len(self.paths)),
-        }
-        arrays |= pack_texts("names", dict(enumerate(self.names))) | pack_texts(
-            "captions", self.captions
-        )
+        arrays = {"records": self.records, "files": np.fromiter(self.paths, np.int64, len(self.paths))}
+        arrays |= pack_texts("names", dict(enumerate(self.names))) | pack_texts("captions", self.captions)
         write_arrays(folder / LABELS, arrays | pack_bytes("paths", self.paths.values()), {})
 
     @functools.cached_property
@@ -120,9 +104,7 @@ class Labels:
     def counts(self, file_ids: Array) -> dict[str, int]:
         """Count the labels of some files, commonest first."""
         counts = np.bincount(self.pairs[np.isin(self.pairs[:, _FILE], file_ids), _NAME])
-        order = sorted(
-            np.flatnonzero(counts), key=lambda number: (-counts[number], self.names[number])
-        )
+        order = sorted(np.flatnonzero(counts), key=lambda number: (-counts[number], self.names[number]))
         return {self.names[number]: int(counts[number]) for number in order}
 
     def replace(self, source: Source, labels: Mapping[int, Iterable[str]]) -> None:
@@ -133,13 +115,9 @@ class Labels:
             for file_id, names in labels.items()
             for name in names
         ]
-        outdated = (self.records[:, _SOURCE] == source) & np.isin(
-            self.records[:, _FILE], list(labels)
-        )
+        outdated = (self.records[:, _SOURCE] == source) & np.isin(self.records[:, _FILE], list(labels))
         self.names = list(numbers)
-        self._set(
-            np.concatenate([self.records[~outdated], np.array(added, np.int64).reshape(-1, 3)])
-        )
+        self._set(np.concatenate([self.records[~outdated], np.array(added, np.int64).reshape(-1, 3)]))
 
     def assign(self, labels: Mapping[int, list[str]]) -> None:
         """Record the user's own choice of some files' labels, over every other source."""
@@ -180,9 +158,7 @@ def editing_labels(folder: Path, ids: Array, paths: list[bytes]) -> Iterator[Lab
         labels.paths = dict(known)
         yield labels
         labelled = np.flatnonzero(np.isin(ids, labels.files()))
-        labels.paths |= zip(
-            ids[labelled].tolist(), (paths[at] for at in labelled.tolist()), strict=True
-        )
+        labels.paths |= zip(ids[labelled].tolist(), (paths[at] for at in labelled.tolist()), strict=True)
         if not np.array_equal(records, labels.records) or (captions, known) != (
             labels.captions,
             labels.paths,

@@ -75,21 +75,19 @@ class Manifest:
             if not isinstance(content, dict) or content.pop("kind", None) != _KIND:
                 raise ValueError("it is not an index's manifest")
             if (version := content.pop("format")) > FORMAT:
-                raise StoreError(
-                    f"{folder} has the newer format {version}; upgrade etree-cbir to open it"
-                )
+                raise StoreError(f"{folder} has the newer format {version}; upgrade etree-cbir to open it")
             if content.pop("checksum") != _checksum(content):
                 raise ValueError("its checksum is wrong")
-            manifest = cls(
-                **content | {"segments": [Segment(**entry) for entry in content["segments"]]}
-            )
+            content["segments"] = [Segment(**entry) for entry in content["segments"]]
+            manifest = cls(**content)
             if not all(map(DATA_FILE.fullmatch, manifest.files())):
                 raise ValueError("it names a file outside the index")
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             if not _holds_data(folder):
                 raise StoreError(f"{folder} is not an index") from error
             raise DamagedManifestError(
-                f"{folder / MANIFEST} is damaged ({error}); `cbir rebuild FOLDER...` renews the index and keeps its labels"
+                f"{folder / MANIFEST} is damaged ({error}); "
+                "`cbir rebuild FOLDER...` renews the index and keeps its labels"
             ) from error
         return manifest
 
@@ -110,9 +108,7 @@ def read_manifest(folder: Path) -> bytes:
             return file.read(min(os.fstat(file.fileno()).st_size, _MOST_BYTES))
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
         if not folder.exists():
-            raise StoreError(
-                f"there is no index at {folder}; make one with `cbir index FOLDER`"
-            ) from error
+            raise StoreError(f"there is no index at {folder}; make one with `cbir index FOLDER`") from error
         if _holds_data(folder):
             raise DamagedManifestError(
                 f"{folder / MANIFEST} is gone; `cbir rebuild FOLDER...` renews the index and keeps its labels"

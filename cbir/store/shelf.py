@@ -87,9 +87,7 @@ class Shelf:
         name, model_name, block = self._entries[key]
         arrays, model = read_data(self.folder, name, verify), read_model(self.folder, model_name)
         with interpreting(self.folder / DATA / name):
-            return (
-                Raws(**arrays) if key.endswith(RAW) else block.from_arrays(arrays, model, self.size)
-            )
+            return Raws(**arrays) if key.endswith(RAW) else block.from_arrays(arrays, model, self.size)
 
     def verified_codes(self, key: str, rows: Array) -> list[Array]:
         """Return codes that are to be stored again, where damage would get a fresh checksum."""

@@ -35,12 +35,8 @@ class Snapshot:
         if manifest.catalogue:
             arrays = read_data(folder, manifest.catalogue, verify=True)
             with interpreting(folder / DATA / manifest.catalogue):
-                catalogue = Catalogue.from_arrays(
-                    arrays, sum(segment.size for segment in manifest.segments)
-                )
-        snapshot = cls(
-            folder, manifest, catalogue, restore_features(manifest.features, own_features)
-        )
+                catalogue = Catalogue.from_arrays(arrays, sum(segment.size for segment in manifest.segments))
+        snapshot = cls(folder, manifest, catalogue, restore_features(manifest.features, own_features))
         if manifest.home != os.fspath(folder):
             snapshot._follow_move()
         return snapshot
@@ -69,9 +65,7 @@ class Snapshot:
         for number, root in enumerate(map(os.fsencode, self.manifest.roots)):
             if os.path.splitdrive(root)[0] != os.path.splitdrive(old_home)[0]:
                 continue
-            moved = os.path.normpath(
-                os.path.join(os.fsencode(self.folder), os.path.relpath(root, old_home))
-            )
+            moved = os.path.normpath(os.path.join(os.fsencode(self.folder), os.path.relpath(root, old_home)))
             moved += SEPARATOR * root.endswith(SEPARATOR)
             inside = [at for at, path in enumerate(self.catalogue.paths) if is_under(path, root)]
             renamed = {at: moved + self.catalogue.paths[at][len(root) :] for at in inside}
@@ -82,8 +76,7 @@ class Snapshot:
 
     def _is_there(self, position: int, path: bytes) -> bool:
         return bool(
-            os.path.isfile(path)
-            and os.path.getsize(path) == self.catalogue.files["stamp"][position, 0]
+            os.path.isfile(path) and os.path.getsize(path) == self.catalogue.files["stamp"][position, 0]
         )
 
 

@@ -11,9 +11,7 @@ from etree.arrayfile import Arrays, expect_offsets
 def pack_bytes(name: str, strings: Iterable[bytes]) -> Arrays:
     """Return the two arrays that hold the strings."""
     listed = list(strings)
-    offsets = np.fromiter(
-        itertools.accumulate(map(len, listed), initial=0), np.int64, len(listed) + 1
-    )
+    offsets = np.fromiter(itertools.accumulate(map(len, listed), initial=0), np.int64, len(listed) + 1)
     return {f"{name}/bytes": np.frombuffer(b"".join(listed), np.uint8), f"{name}/offsets": offsets}
 
 

@@ -29,9 +29,7 @@ def write_lock(folder: Path) -> Iterator[None]:
     try:
         lock.acquire()
     except filelock.Timeout as error:
-        raise StoreError(
-            f"another process is writing to {folder}; try again when it has finished"
-        ) from error
+        raise StoreError(f"another process is writing to {folder}; try again when it has finished") from error
     try:
         yield
     finally:
@@ -89,9 +87,7 @@ class Writer(Snapshot):
         """Stop scanning roots that are gone and of which no file is remembered."""
         self.manifest.roots = [
             root
-            for root, encoded in zip(
-                self.manifest.roots, map(os.fsencode, self.manifest.roots), strict=True
-            )
+            for root, encoded in zip(self.manifest.roots, map(os.fsencode, self.manifest.roots), strict=True)
             if os.path.exists(root) or any(is_under(path, encoded) for path in self.catalogue.paths)
         ]
 

@@ -23,10 +23,9 @@ _SIDES = {"small": 360, "large": 1024}
 _MOST_HITS = 1000
 
 Id = Annotated[int, Path(ge=0, lt=2**62)]
-Time = Annotated[
-    float | None, Query(ge=0, allow_inf_nan=False, description="Seconds into a video.")
-]
-Offset, Limit = Annotated[int, Query(ge=0)], Annotated[int, Query(ge=1, le=_MOST_HITS)]
+Time = Annotated[float | None, Query(ge=0, allow_inf_nan=False, description="Seconds into a video.")]
+Offset = Annotated[int, Query(ge=0)]
+Limit = Annotated[int, Query(ge=1, le=_MOST_HITS)]
 
 
 class Picture(BaseModel):
@@ -145,8 +144,8 @@ def routes(collection: Collection) -> APIRouter:
         """Rank the collection."""
         options = body.model_dump(exclude={*Picture.model_fields, "like", "unlike"})
         image = None if body.id is None and body.upload is None else source(body)
-        marks = {"like": list(map(source, body.like)), "unlike": list(map(source, body.unlike))}
-        return json_response(collection.search(image, **options, **marks))
+        like, unlike = list(map(source, body.like)), list(map(source, body.unlike))
+        return json_response(collection.search(image, like=like, unlike=unlike, **options))
 
     @api.post("/tag", response_model=list[Suggestion])
     def tag(body: Picture, top: Annotated[int, Query(ge=1, le=100)] = 8) -> Response:

@@ -15,7 +15,7 @@ MAX_UPLOAD_BYTES = 128 << 20
 MAX_JSON_BYTES = 1 << 20
 _COOKIE = "cbir_token"
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'self'",
+    "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
@@ -84,10 +84,7 @@ class Guard:
 
 
 def _bounded(request: Request, receive: Receive, limit: int) -> Receive:
-    received, too_large = (
-        0,
-        HTTPException(413, f"the request is over the limit of {limit >> 20} MiB"),
-    )
+    received, too_large = (0, HTTPException(413, f"the request is over the limit of {limit >> 20} MiB"))
 
     async def bounded() -> Message:
         nonlocal received

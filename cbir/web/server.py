@@ -26,17 +26,13 @@ def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
         return json_response({"detail": "; ".join(faults)}, 422)
-    return json_response(
-        {"detail": str(error)}, 400 if isinstance(error, UsageError | ImageError) else 500
-    )
+    return json_response({"detail": str(error)}, 400 if isinstance(error, UsageError | ImageError) else 500)
 
 
 def create_app(collection: Collection, token: str | None = None) -> FastAPI:
     """Make the ASGI application."""
     # FastAPI's documentation pages load scripts from elsewhere; /openapi.json does not.
-    app = FastAPI(
-        title="etree-cbir", version=metadata.version("etree-cbir"), docs_url=None, redoc_url=None
-    )
+    app = FastAPI(title="etree-cbir", version=metadata.version("etree-cbir"), docs_url=None, redoc_url=None)
     app.add_middleware(Guard, token=token)
     for kind in (CbirError, OSError, RequestValidationError):
         app.add_exception_handler(kind, _explain)
@@ -57,9 +53,7 @@ def serve(
 ) -> None:
     """Serve until interrupted."""
     if token is None and not is_loopback(host):
-        raise UsageError(
-            f"serving on {host!r} would show your pictures to the network; give a --token"
-        )
+        raise UsageError(f"serving on {host!r} would show your pictures to the network; give a --token")
     if token is not None and (len(token) < _SHORTEST_TOKEN or not token.isascii()):
         raise UsageError(f"a token needs at least {_SHORTEST_TOKEN} ASCII characters")
     try:

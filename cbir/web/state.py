@@ -24,10 +24,7 @@ class Uploads:
         key = secrets.token_urlsafe(12)
         with self._lock:
             self._files[key] = content
-            while (
-                sum(map(len, self._files.values())) > _UPLOAD_ROOM
-                or len(self._files) > _MOST_UPLOADS
-            ):
+            while sum(map(len, self._files.values())) > _UPLOAD_ROOM or len(self._files) > _MOST_UPLOADS:
                 del self._files[next(iter(self._files))]
         return key
 
@@ -66,8 +63,6 @@ class DuplicateSearch:
     def _run(self, collection: Collection) -> None:
         try:
             found = collection.reporting_to(self._report).duplicates()
-            self.groups = [
-                Group(group.kind, list(map(collection.lookup, group.paths))) for group in found
-            ]
+            self.groups = [Group(group.kind, list(map(collection.lookup, group.paths))) for group in found]
         except (CbirError, OSError) as error:
             self.error = str(error)

@@ -17,15 +17,10 @@ def client(own_demo):
 def test_search_by_id_and_by_upload_agree_with_python(client, own_demo):
     hit = own_demo.collection.lookup(own_demo.photo("coffee1"))
     found = client.post("/api/search", json={"id": hit.id, "k": 5, "without_label": ["cat"]}).json()
-    assert [one["path"] for one in found] == [
-        one.path for one in own_demo.collection.search(hit.path, 5)
-    ]
+    assert [one["path"] for one in found] == [one.path for one in own_demo.collection.search(hit.path, 5)]
     upload = client.post("/api/uploads", content=encoded(Image.open(hit.path))).json()
     assert client.post("/api/search", json={"upload": upload["upload"]}).json()[0]["id"] == hit.id
-    assert (
-        Image.open(io.BytesIO(client.get(f"/api/uploads/{upload['upload']}").content)).size
-        == hit.size
-    )
+    assert Image.open(io.BytesIO(client.get(f"/api/uploads/{upload['upload']}").content)).size == hit.size
 
 
 def test_thumbnails_are_cached_by_both_sides(client, own_demo):
@@ -33,9 +28,7 @@ def test_thumbnails_are_cached_by_both_sides(client, own_demo):
     (own_demo.folder / "photos").rename(own_demo.folder / "away")
     assert max(Image.open(io.BytesIO(first.content)).size) == 360
     assert (
-        client.get(
-            "/api/images/0/thumbnail", headers={"If-None-Match": first.headers["ETag"]}
-        ).status_code
+        client.get("/api/images/0/thumbnail", headers={"If-None-Match": first.headers["ETag"]}).status_code
         == 304
     )
     assert "cannot read" in client.get("/api/images/1/thumbnail").json()["detail"]
@@ -46,9 +39,9 @@ def test_it_notices_updates_and_saves_labels(client, own_demo):
     own_demo.collection.update(write_blobs(own_demo.folder, [1]))
     assert client.get("/api/info").json()["revision"] != revision
     (new,) = client.get("/api/images?unlabelled=true").json()
-    assert client.put(f"/api/images/{new['id']}/labels", json={"labels": ["mine"]}).json()[
-        "labels"
-    ] == ["mine"]
+    assert client.put(f"/api/images/{new['id']}/labels", json={"labels": ["mine"]}).json()["labels"] == [
+        "mine"
+    ]
     assert own_demo.collection.labels(new["path"]) == ["mine"]
 
 
@@ -81,8 +74,7 @@ def test_it_notices_updates_and_saves_labels(client, own_demo):
 def test_requests_are_checked(client, method, path, options, status):
     response = client.request(method, path, **options)
     assert (
-        response.status_code == status
-        and "default-src 'self'" in response.headers["Content-Security-Policy"]
+        response.status_code == status and "default-src 'self'" in response.headers["Content-Security-Policy"]
     )
     assert status == 200 or isinstance(response.json()["detail"], str)
 
@@ -93,19 +85,12 @@ def test_an_upload_is_limited_even_without_a_length(client, monkeypatch):
 
 
 def test_a_wider_address_needs_a_token(cbir, demo):
-    assert (
-        "--token"
-        in cbir("serve", "--index", demo.collection.path, "--host", "0.0.0.0", code=2).stderr
-    )
-    client = TestClient(
-        create_app(demo.collection, "open sesame"), base_url="http://photos.example"
-    )
-    assert [
-        client.get(path).status_code for path in ("/", "/api/info", "/?token=wrong", "/?token=é")
-    ] == [401] * 4
-    assert (
-        client.get("/api/info", headers={"Authorization": "Bearer open sesame"}).status_code == 200
-    )
+    assert "--token" in cbir("serve", "--index", demo.collection.path, "--host", "0.0.0.0", code=2).stderr
+    client = TestClient(create_app(demo.collection, "open sesame"), base_url="http://photos.example")
+    assert [client.get(path).status_code for path in ("/", "/api/info", "/?token=wrong", "/?token=é")] == [
+        401
+    ] * 4
+    assert client.get("/api/info", headers={"Authorization": "Bearer open sesame"}).status_code == 200
     assert (
         "token" not in str(client.get("/?token=open sesame").url)
         and client.get("/api/info").status_code == 200

@@ -30,9 +30,7 @@ def test_the_demo_runs_twice_and_overwrites_nothing_else(cbir, tmp_path):
 def test_help_has_an_example_whose_options_exist(cbir, command):
     text = cbir(command, "--help").stdout
     example = shlex.split(re.search(r"Example: (.*)", text)[1])
-    assert command in example and all(
-        text.count(word) > 1 for word in example if word.startswith("-")
-    )
+    assert command in example and all(text.count(word) > 1 for word in example if word.startswith("-"))
 
 
 def test_help_and_plain_searches_import_nothing_heavy(demo):
@@ -97,15 +95,7 @@ def test_odd_names_stay_text(cbir, tmp_path):
 
 
 def test_a_sheet_replaces_a_sheet_but_never_a_photo(cbir, demo):
-    query = (
-        "query",
-        demo.queries[0],
-        "--index",
-        demo.collection.path,
-        "--box",
-        "10,10,200,200",
-        "--sheet",
-    )
+    query = ("query", demo.queries[0], "--index", demo.collection.path, "--box", "10,10,200,200", "--sheet")
     cbir(*query, "sheet.jpg"), cbir(*query, "sheet.jpg")
     blobs(0).save("mine.jpg")
     before = Path("mine.jpg").read_bytes()
@@ -117,9 +107,7 @@ def test_a_sheet_replaces_a_sheet_but_never_a_photo(cbir, demo):
 
 def test_one_bad_query_spares_the_others(cbir, demo):
     Path("bad.jpg").write_text("404")
-    result = cbir(
-        "query", "bad.jpg", demo.queries[0], "--index", demo.collection.path, "--json", code=1
-    )
+    result = cbir("query", "bad.jpg", demo.queries[0], "--index", demo.collection.path, "--json", code=1)
     assert len(json_lines(result)) == 1 and "bad.jpg: not a picture" in result.stderr
 
 
@@ -145,18 +133,13 @@ def test_mistakes_are_explained_and_leave_nothing(cbir, line, code, words):
 def test_upkeep_commands(cbir, tmp_path):
     paths = write_blobs(tmp_path / "photos", range(5))
     Path("photos/bad.png").touch()
-    assert (
-        "6 added" in cbir("index", "photos", "--dry-run").stdout and not Path("index.cbir").exists()
-    )
+    assert "6 added" in cbir("index", "photos", "--dry-run").stdout and not Path("index.cbir").exists()
     cbir("index", "photos", "--features", "hsv", "--exclude", "4.*", "--labels-from-folders")
     assert re.search(r"bad\.png +the file is empty", cbir("info").stdout)
     paths[0].unlink()
     assert "1 missing" in cbir("index").stdout and cbir("prune").stdout == "1 pruned\n"
     assert "3 added" in cbir("rebuild", "--features", "hsv-blocks").stdout
-    assert (
-        cbir("remove", paths[1]).stdout == "1 removed\n"
-        and f"{paths[2]},photos," in cbir("labels").stdout
-    )
+    assert cbir("remove", paths[1]).stdout == "1 removed\n" and f"{paths[2]},photos," in cbir("labels").stdout
     assert "No duplicates" in cbir("duplicates").stderr
 
 
@@ -175,19 +158,10 @@ def test_evaluate(cbir, demo):
 
 def test_bench_on_a_file_and_on_an_index(cbir, demo):
     np.save("vectors.npy", naive.clustered(4000, 16))
-    rows = json_lines(
-        cbir("bench", "vectors.npy", "--json", "--plot", "curve.png", "--queries", 200)
-    )
+    rows = json_lines(cbir("bench", "vectors.npy", "--json", "--plot", "curve.png", "--queries", 200))
     assert all(
-        row["recall"] >= asked - 0.02
-        for row, asked in zip(rows, [1, 0.8, 0.9, 0.95, 0.99], strict=True)
+        row["recall"] >= asked - 0.02 for row, asked in zip(rows, [1, 0.8, 0.9, 0.95, 0.99], strict=True)
     )
     assert Image.open("curve.png").width > 400
-    rows = json_lines(
-        cbir("bench", "--index", demo.collection.path, "--json", "--features", "sift,vlad")
-    )
-    assert [(row["data"], row["recall"]) for row in rows[:3]] == [
-        ("sift", 1),
-        ("sift", 1),
-        ("vlad", 1),
-    ]
+    rows = json_lines(cbir("bench", "--index", demo.collection.path, "--json", "--features", "sift,vlad"))
+    assert [(row["data"], row["recall"]) for row in rows[:3]] == [("sift", 1), ("sift", 1), ("vlad", 1)]

@@ -109,11 +109,6 @@ def test_a_large_group_needs_no_comparison_of_all_pairs(tmp_path, monkeypatch):
         shutil.copy(tmp_path / "0.png", tmp_path / f"again{number}.png")
     collection, calls, relation = Collection.create(tmp_path / "index", "hsv"), [], groups.relation
     collection.update(tmp_path)
-    monkeypatch.setattr(
-        groups, "relation", lambda *arguments: calls.append(1) or relation(*arguments)
-    )
-    assert [(kind, len(stems)) for kind, stems in found(collection)] == [
-        ("identical", 501),
-        ("copy", 620),
-    ]
+    monkeypatch.setattr(groups, "relation", lambda *arguments: calls.append(1) or relation(*arguments))
+    assert [(kind, len(stems)) for kind, stems in found(collection)] == [("identical", 501), ("copy", 620)]
     assert len(calls) < 8 * 120

@@ -26,9 +26,7 @@ def test_a_feature_class_of_ones_own(tmp_path):
     Collection.create(tmp_path / "index", ["hsv", Corner()]).update(paths)
     query = blobs(0)
     query.paste(blobs(5).crop((0, 0, 16, 16)))
-    assert names(
-        Collection.open(tmp_path / "index", [Corner()]).search(query, 1, features="corner")
-    ) == ["5"]
+    assert names(Collection.open(tmp_path / "index", [Corner()]).search(query, 1, features="corner")) == ["5"]
     without = Collection.open(tmp_path / "index")
     assert "corner" in without.search(paths[0])[0].shares
     with pytest.raises(CbirError, match="class of your own"):
@@ -43,13 +41,9 @@ def test_embeddings_of_ones_own(tmp_path, suffix):
     (tmp_path / "e.txt").write_text("\r\n".join(listed) + "\n")
     with h5py.File(tmp_path / "e.h5", "w") as file:
         file["embeddings"], file["paths"] = vectors, listed
-    Collection.create(tmp_path / "index", ["hsv", Embeddings(tmp_path / f"e{suffix}")]).update(
-        paths
-    )
+    Collection.create(tmp_path / "index", ["hsv", Embeddings(tmp_path / f"e{suffix}")]).update(paths)
     collection = Collection.open(tmp_path / "index")
-    assert names(collection.search(paths[1], 1)) == ["5"] and names(
-        collection.search(blobs(8), 1)
-    ) == ["8"]
+    assert names(collection.search(paths[1], 1)) == ["5"] and names(collection.search(blobs(8), 1)) == ["8"]
 
 
 @pytest.mark.parametrize(
@@ -63,35 +57,24 @@ def test_a_file_that_needs_an_extra_names_it_and_is_tried_again(
     collection = Collection.create(tmp_path / "index", "hsv")
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, module, None)
-        assert (
-            f'pip install ".[{extra}]"' in collection.update(tmp_path).reasons[str(tmp_path / name)]
-        )
+        assert f'pip install ".[{extra}]"' in collection.update(tmp_path).reasons[str(tmp_path / name)]
     pytest.importorskip(module)
     assert "pip" not in collection.update().reasons[str(tmp_path / name)]
 
 
 @pytest.mark.parametrize(
     "module, option, extra",
-    [
-        ("torch", "--features=neural", "neural"),
-        ("distributed", "--scheduler=tcp://127.0.0.1:1", "dask"),
-    ],
+    [("torch", "--features=neural", "neural"), ("distributed", "--scheduler=tcp://127.0.0.1:1", "dask")],
 )
 def test_an_option_that_needs_an_extra_names_it(cbir, monkeypatch, module, option, extra):
     monkeypatch.setitem(sys.modules, module, None)
-    assert (
-        f'pip install ".[{extra}]"' in cbir("index", ".", option, code=1).stderr
-        and not os.listdir()
-    )
+    assert f'pip install ".[{extra}]"' in cbir("index", ".", option, code=1).stderr and not os.listdir()
 
 
 def test_a_grabbed_frame_finds_its_shot(tmp_path):
     av = pytest.importorskip("av")
     shots = [
-        [
-            bundled_photo(name).resize((360, 280)).crop((2 * n, n, 320 + 2 * n, 240 + n))
-            for n in range(20)
-        ]
+        [bundled_photo(name).resize((360, 280)).crop((2 * n, n, 320 + 2 * n, 240 + n)) for n in range(20)]
         for name in list(PHOTOS)[:10]
     ]
     with av.open(tmp_path / "film.mp4", "w") as container:
@@ -101,10 +84,7 @@ def test_a_grabbed_frame_finds_its_shot(tmp_path):
         container.mux(stream.encode())
     (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile film.mp4\n")
     collection = Collection.create(tmp_path / "index")
-    assert (
-        counts(collection.update(tmp_path)) == {"added": 1, "skipped": 1}
-        and collection.map().size == 10
-    )
+    assert counts(collection.update(tmp_path)) == {"added": 1, "skipped": 1} and collection.map().size == 10
     hits = [collection.search(shot[17], 1)[0] for shot in shots]
     assert [int(hit.time // 2) for hit in hits] == list(range(10))
     assert collection.search(collection.thumbnail(hits[7].item), 1)[0].time == hits[7].time
@@ -119,12 +99,7 @@ def tiny_clip(tmp_path_factory):
     torch.manual_seed(0)
     folder, size = (
         tmp_path_factory.mktemp("clip"),
-        {
-            "hidden_size": 32,
-            "intermediate_size": 32,
-            "num_hidden_layers": 1,
-            "num_attention_heads": 2,
-        },
+        {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2},
     )
     words = [
         "<|startoftext|>",
@@ -134,14 +109,12 @@ def tiny_clip(tmp_path_factory):
     ]
     text = size | {"vocab_size": len(words), "bos_token_id": 0, "eos_token_id": len(words) - 1}
     config = transformers.CLIPConfig(
-        text_config=text,
-        vision_config=size | {"image_size": 32, "patch_size": 8},
-        projection_dim=16,
+        text_config=text, vision_config=size | {"image_size": 32, "patch_size": 8}, projection_dim=16
     )
     transformers.CLIPModel(config).save_pretrained(folder)
-    transformers.CLIPTokenizer(
-        vocab={word: at for at, word in enumerate(words)}, merges=[]
-    ).save_pretrained(folder)
+    transformers.CLIPTokenizer(vocab={word: at for at, word in enumerate(words)}, merges=[]).save_pretrained(
+        folder
+    )
     (folder / "preprocessor_config.json").write_text(
         json.dumps({"image_processor_type": "CLIPImageProcessor", "size": 32, "crop_size": 32})
     )
@@ -168,14 +141,11 @@ def test_text_search_ranks_by_the_models_own_cosines(cbir, tmp_path, tiny_clip):
 
 
 @pytest.mark.skipif(
-    not os.environ.get("CBIR_TEST_DOWNLOADS"),
-    reason="set CBIR_TEST_DOWNLOADS=1 to fetch the default model",
+    not os.environ.get("CBIR_TEST_DOWNLOADS"), reason="set CBIR_TEST_DOWNLOADS=1 to fetch the default model"
 )
 def test_the_default_model_is_pinned_and_tags(demo, tmp_path):
     collection = Collection.create(tmp_path / "index", "neural")
-    collection.update(
-        sorted((demo.folder / "photos").glob("c*[12].jpg")), demo.folder / "labels.csv"
-    )
+    collection.update(sorted((demo.folder / "photos").glob("c*[12].jpg")), demo.folder / "labels.csv")
     assert len(collection.info().features["neural"]["revision"]) == 40
     assert {tag.label for tag in collection.tag(demo.queries[1])} == {"animal", "cat"}
 
@@ -195,9 +165,7 @@ def dask_cluster(folder):
     ]
     commands = [["scheduler", "--port", "0"], *[["worker", "--nthreads", "1", "--no-nanny"]] * 2]
     processes = [
-        subprocess.Popen(
-            [sys.executable, "-m", "dask", *command, *common], stderr=subprocess.DEVNULL
-        )
+        subprocess.Popen([sys.executable, "-m", "dask", *command, *common], stderr=subprocess.DEVNULL)
         for command in commands
     ]
     try:
@@ -211,20 +179,14 @@ def dask_cluster(folder):
             process.wait()
 
 
-def test_a_cluster_indexes_and_searches_like_one_machine_and_survives_a_worker(
-    demo, tmp_path, monkeypatch
-):
+def test_a_cluster_indexes_and_searches_like_one_machine_and_survives_a_worker(demo, tmp_path, monkeypatch):
     monkeypatch.setattr(merge, "MAX_SEGMENT_ROWS", 40)
     with dask_cluster(tmp_path) as (address, workers):
         remote = Collection.create(tmp_path / "index", scheduler=address)
         remote.update(demo.folder / "photos", demo.folder / "labels.csv")
         local = Collection.open(tmp_path / "index")
         assert local.info().segments > 1
-        for options in (
-            {},
-            {"label": "space"},
-            {"without_label": "cat", "like": demo.photo("coins1")},
-        ):
+        for options in ({}, {"label": "space"}, {"without_label": "cat", "like": demo.photo("coins1")}):
             assert list(remote.search_many(demo.queries, **options)) == list(
                 local.search_many(demo.queries, **options)
             )
@@ -237,13 +199,8 @@ def test_a_cluster_indexes_and_searches_like_one_machine_and_survives_a_worker(
                 workers[0].kill()
 
         write_blobs(tmp_path / "many", range(1500))
-        wounded = Collection.create(
-            tmp_path / "wounded", "hsv", scheduler=address, progress=kill_one
-        )
-        assert (
-            counts(wounded.update(tmp_path / "many")) == {"added": 1500}
-            and workers[0].poll() is not None
-        )
+        wounded = Collection.create(tmp_path / "wounded", "hsv", scheduler=address, progress=kill_one)
+        assert counts(wounded.update(tmp_path / "many")) == {"added": 1500} and workers[0].poll() is not None
         assert (
             sorted(map(int, names(wounded.browse(limit=2000)))) == list(range(1500))
             and wounded.verify() == []

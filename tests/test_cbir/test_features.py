@@ -40,14 +40,10 @@ def test_histogram_equals_a_plain_count(grid):
 def test_colour_cells_equal_plain_means_and_contrasts():
     pixels = np.array(blobs(2))
     values = pixels / 255 @ np.array([[1 / 3, 1, 0.5], [1 / 3, -1, 0.5], [1 / 3, 0, -1]])
-    values[..., 1:] = np.sign(values[..., 1:]) * (
-        np.sqrt(np.abs(values[..., 1:]) + 0.02) - np.sqrt(0.02)
-    )
+    values[..., 1:] = np.sign(values[..., 1:]) * (np.sqrt(np.abs(values[..., 1:]) + 0.02) - np.sqrt(0.02))
     cells = values.reshape(24, 2, 32, 2, 3)
     expected = np.dstack([cells.mean(axis=(1, 3)), np.sqrt(cells.std(axis=(1, 3)) + 0.003)])
-    np.testing.assert_allclose(
-        grids.colour_grids(pixels)[0][..., :6], expected[:-1, :-1], atol=1e-4
-    )
+    np.testing.assert_allclose(grids.colour_grids(pixels)[0][..., :6], expected[:-1, :-1], atol=1e-4)
 
 
 @pytest.mark.parametrize("n_words", [1, 64, 70])
@@ -102,11 +98,7 @@ def test_signature_scores_equal_a_sum_over_pairs():
 
     def worth(first, second, code):
         repeats = (QUERY["word"] == first["word"]).sum() * (code["word"] == first["word"]).sum()
-        return (
-            IDF[first["word"]] ** 2
-            * max(1 - distance(first, second) / 64, 0) ** 2
-            / np.sqrt(repeats)
-        )
+        return IDF[first["word"]] ** 2 * max(1 - distance(first, second) / 64, 0) ** 2 / np.sqrt(repeats)
 
     expected = [
         sum(worth(a, b, code) for a in QUERY for b in code if a["word"] == b["word"])
@@ -123,8 +115,7 @@ def test_tfidf_scores_are_one_less_half_the_l1_distance():
     weighted = np.array([Counter(QUERY["word"])[word] for word in range(12)]) * IDF
     np.testing.assert_allclose(histogram, weighted / weighted.sum(), rtol=1e-5)
     expected = [
-        1 - np.abs(histogram - word_histogram(code, IDF)).sum() / 2 if len(code) else 0
-        for code in CODES
+        1 - np.abs(histogram - word_histogram(code, IDF)).sum() / 2 if len(code) else 0 for code in CODES
     ]
     np.testing.assert_allclose(scores(tfidf=True), expected, rtol=1e-4)
 
@@ -144,9 +135,7 @@ def test_matches_are_the_close_pairs():
     assert (
         found
         == sorted(
-            (slot, distance(a, b), *a["place"], *b["place"])
-            for slot, a, b in pairs
-            if distance(a, b) <= 44
+            (slot, distance(a, b), *a["place"], *b["place"]) for slot, a, b in pairs if distance(a, b) <= 44
         )
         != []
     )
@@ -157,9 +146,7 @@ def test_verification_finds_a_planted_map_among_outliers_and_none_in_noise():
     matches["slot"], matches["distance"] = np.arange(300) // 150, rng(0).integers(40, size=300)
     for seed, side in enumerate(("query", "found")):
         matches[side] = rng(seed + 1).integers([0, 0, 90, 0], [65535, 65535, 130, 256], (300, 4))
-    affine = np.array(
-        [[0.42, -0.25, 0.3], [0.25, 0.45, 0.1]]
-    )  # Half the size, a twelfth of a turn.
+    affine = np.array([[0.42, -0.25, 0.3], [0.25, 0.45, 0.1]])  # Half the size, a twelfth of a turn.
     planted = matches["query"][:40].astype(int)
     matches["found"][:40] = np.column_stack(
         [

@@ -58,12 +58,8 @@ def test_every_orientation_comes_out_upright(kind, tmp_path):
     "make",
     [
         lambda: encoded(PHOTO.convert("CMYK"), "JPEG"),
-        lambda: encoded(
-            PHOTO, "JPEG", progressive=True, exif=b"Exif\0\0rubbish", icc_profile=b"rubbish"
-        ),
-        lambda: encoded(
-            PHOTO.quantize(), "GIF", save_all=True, append_images=[ImageOps.invert(PHOTO)]
-        ),
+        lambda: encoded(PHOTO, "JPEG", progressive=True, exif=b"Exif\0\0rubbish", icc_profile=b"rubbish"),
+        lambda: encoded(PHOTO.quantize(), "GIF", save_all=True, append_images=[ImageOps.invert(PHOTO)]),
         lambda: encoded(PHOTO, "MPO", save_all=True, append_images=[ImageOps.invert(PHOTO)]),
         *(lambda kind=kind: encoded(PHOTO, kind) for kind in ("BMP", "PPM", "JPEG2000", "QOI")),
         lambda: tiff(np.asarray(PHOTO).astype("u2") * 257, photometric="rgb"),
@@ -79,10 +75,7 @@ def test_colour_forms(make):
 @pytest.mark.parametrize(
     "make",
     [
-        *(
-            lambda top=top: encoded(Image.fromarray((UNIT * top).astype("u2")))
-            for top in (1023, 4095, 65535)
-        ),
+        *(lambda top=top: encoded(Image.fromarray((UNIT * top).astype("u2"))) for top in (1023, 4095, 65535)),
         lambda: tiff((UNIT * 65535).astype("u2"), byteorder=">"),
         lambda: tiff(~(UNIT * 65535).astype("u2"), photometric="miniswhite"),
         lambda: tiff(np.where(np.eye(*UNIT.shape) * (UNIT > 0.7), np.nan, UNIT).astype("f4")),
@@ -96,10 +89,7 @@ def test_deep_grey_is_scaled_and_not_clipped(make):
 def dicom(values, photometric, **fields):
     pydicom = pytest.importorskip("pydicom")
     dataset = pydicom.Dataset()
-    dataset.SOPClassUID, dataset.PatientName = (
-        pydicom.uid.SecondaryCaptureImageStorage,
-        "Private^Name",
-    )
+    dataset.SOPClassUID, dataset.PatientName = (pydicom.uid.SecondaryCaptureImageStorage, "Private^Name")
     dataset.set_pixel_data(values.astype("u2"), photometric, 12)
     dataset.update(fields)
     dataset.save_as(file := io.BytesIO(), enforce_file_format=True)
@@ -173,14 +163,14 @@ def test_bad_images_give_their_reason(source, words):
 
 def test_embedded_keywords():
     xmp = """<x:xmpmeta xmlns:x="adobe:ns:meta/"><r:RDF xmlns:r="http://www.w3.org/1999/02/22-rdf-syntax-ns#"><r:Description>
-    <d:subject xmlns:d="http://purl.org/dc/elements/1.1/"><r:Bag><r:li>café</r:li><r:li>a &amp; b</r:li></r:Bag></d:subject>
+    <d:subject xmlns:d="http://purl.org/dc/elements/1.1/">
+    <r:Bag><r:li>café</r:li><r:li>a &amp; b</r:li></r:Bag></d:subject>
     </r:Description></r:RDF></x:xmpmeta>"""
     assert load(encoded(PHOTO, "JPEG", xmp=xmp.encode())).keywords == ("café", "a & b")
     assert load(encoded(PHOTO, "JPEG", xmp=xmp.encode()[:200])).keywords == ()
     for encoding in ("utf-8", "cp1252"):
         records = b"".join(
-            b"\x1c\2\x19" + struct.pack(">H", len(word)) + word
-            for word in (b"sea", "forêt".encode(encoding))
+            b"\x1c\2\x19" + struct.pack(">H", len(word)) + word for word in (b"sea", "forêt".encode(encoding))
         )
         block = b"Photoshop 3.0\08BIM\4\4\0\0" + struct.pack(">I", len(records)) + records
         plain = encoded(PHOTO, "JPEG")
@@ -207,9 +197,7 @@ def test_the_walk_ends_and_finds_each_file_once(tmp_path):
     (tmp_path / "dangling.jpg").symlink_to("nowhere.jpg")
     os.link(tmp_path / "a.jpg", tmp_path / "hard.jpg")
     os.mkfifo(tmp_path / "pipe.jpg")
-    found = find_files(
-        [bytes(tmp_path), bytes(tmp_path / "x")], Exclusions(["raw", "x/y/", "*.tmp.*"])
-    )
+    found = find_files([bytes(tmp_path), bytes(tmp_path / "x")], Exclusions(["raw", "x/y/", "*.tmp.*"]))
     assert sorted(map(os.path.basename, found.files)) == [b"IM0001", b"a.jpg"]
     assert found.problems == {bytes(tmp_path / "dangling.jpg"): "broken link"}
     (tmp_path / "README").write_text("words")

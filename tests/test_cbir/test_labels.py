@@ -23,7 +23,8 @@ CSV = 'path,labels\na/1.png,sea;Côte d\'Azur\nb/2.png,"crème brûlée, small"\
         "sep=;\npath;labels\na/1.png;sea; Côte d'Azur;\nb/2.png;crème brûlée, small\n".encode(),
         'labels;path\n"sea;Côte d\'Azur";a/1.png\ncrème brûlée, small;b/2.png\n'.encode(),
         "a/1.png\tsea;Côte d'Azur\nb/2.png\tcrème brûlée, small".encode(),
-        '{"path": "a/1.png", "labels": ["sea", "Côte d\'Azur"]}\n\n{"image": "b/2.png", "labels": [{"label": "crème brûlée, small"}]}'.encode(),
+        '{"path": "a/1.png", "labels": ["sea", "Côte d\'Azur"]}\n\n'
+        '{"image": "b/2.png", "labels": [{"label": "crème brûlée, small"}]}'.encode(),
     ],
     ids=range(11),
 )
@@ -55,10 +56,7 @@ def test_ambiguous_or_broken_label_files_are_explained(tmp_path, text, words):
 
 def test_mangled_label_files_never_crash(tmp_path):
     rng = np.random.default_rng(0)
-    for text in [
-        CSV.encode(),
-        b'{"path": "a", "labels": ["b", {"label": "c"}], "caption": "d"}\n',
-    ] * 200:
+    for text in [CSV.encode(), b'{"path": "a", "labels": ["b", {"label": "c"}], "caption": "d"}\n'] * 200:
         at = rng.integers(len(text))
         (tmp_path / "labels").write_bytes(
             text[:at]

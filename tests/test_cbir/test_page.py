@@ -12,27 +12,16 @@ from playwright.sync_api import expect, sync_playwright
 
 from cbir import Collection
 
-CHROMIUM = next(
-    filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
-)
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 HOSTILE = "<img src=x onerror=alert(1)>"
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="the browser tests need Chromium on PATH")
-expect.set_options(timeout=90_000)  # A first request may compile.
+expect.set_options(timeout=60_000)  # A first request may compile.
 
 
 @pytest.fixture(scope="module")
 def site(demo, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("site")
-    for name in (
-        "coffee1",
-        "coffee2",
-        "coffee3",
-        "chelsea1",
-        "chelsea2",
-        "coins1",
-        "brick1",
-        "brick2",
-    ):
+    (folder := tmp_path_factory.mktemp("site") / "photos").mkdir()
+    for name in ("coffee1", "coffee2", "coffee3", "chelsea1", "chelsea2", "coins1", "brick1", "brick2"):
         shutil.copy(demo.photo(name), folder)
     shutil.copy(demo.photo("coins1"), folder / f"{HOSTILE}.jpg")
     shutil.copy(demo.queries[1], folder / "unlabelled.jpg")
@@ -52,20 +41,16 @@ def site(demo, tmp_path_factory):
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=CHROMIUM, args=["--disable-background-networking"]
-        )
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-background-networking"])
 
 
 @pytest.fixture
 def page(browser, site):
     page, faults = browser.new_page(base_url=site[0]), []
-    page.set_default_timeout(90_000)
+    page.set_default_timeout(60_000)
     page.on("pageerror", lambda error: faults.append(error))
     page.on("dialog", lambda dialog: faults.append(dialog.message))
-    page.on(
-        "request", lambda request: request.url.startswith(site[0]) or faults.append(request.url)
-    )
+    page.on("request", lambda request: request.url.startswith(site[0]) or faults.append(request.url))
     yield page
     page.close()
     assert not faults
@@ -103,7 +88,8 @@ def test_a_new_picture_searches(page, demo, how):
             """([how, bytes]) => {
                 const data = new DataTransfer();
                 data.items.add(new File([new Uint8Array(bytes)], "x.jpg"));
-                dispatchEvent(how === "drop" ? new DragEvent(how, {dataTransfer: data}) : new ClipboardEvent(how, {clipboardData: data}));
+                const kind = how === "drop" ? DragEvent : ClipboardEvent;
+                dispatchEvent(new kind(how, {dataTransfer: data, clipboardData: data}));
             }""",
             [how, list(Path(demo.queries[2]).read_bytes())],
         )
@@ -118,13 +104,13 @@ def test_box_filter_and_feedback_by_keyboard(page, site):
     expect(page.get_by_role("button", name="Whole picture")).to_be_visible()
     assert re.search(r"box=\d+%2C\d+%2C2\d\d%2C1\d\d", page.url)
     page.locator(".card a").first.focus()
-    for key in ("+", "ArrowRight", "ArrowRight", "-"):
+    for key in ("+", "ArrowRight", "-"):
         page.keyboard.press(key)
     page.get_by_role("button", name="Refine with 2 marks").click()
     expect(page.locator(".chip.on")).to_contain_text("1 liked, 1 disliked")
-    page.get_by_label("Filter by label").fill("cat")
+    page.get_by_label("Filter by label").fill("bricks")
     page.keyboard.press("Enter")
-    expect(page.locator(".card .name")).to_have_text([re.compile("chelsea")] * 2)
+    expect(page.locator(".card .name")).to_have_text([re.compile("brick")] * 2)
 
 
 def test_the_map_goes_down_and_up(page):
@@ -152,21 +138,18 @@ def test_a_corrected_suggestion_is_saved(page, site):
 
 def test_duplicates_and_hostile_text(page):
     page.goto("#/duplicates")
-    expect(page.locator(".group").first.locator(".name")).to_have_text(
-        [f"{HOSTILE}.jpg", "coins1.jpg"]
-    )
+    expect(page.locator(".group").first.locator(".name")).to_have_text([f"{HOSTILE}.jpg", "coins1.jpg"])
     expect(page.locator(".group").first).to_contain_text(re.compile(r"400 . 316 · \d+ kB"))
     page.get_by_role("link", name="Search").click()
     page.locator(".chip", has_text=HOSTILE).click()
+    expect(page.locator(".card")).to_have_count(1)
     expect(page.locator(".card .faint")).to_contain_text(HOSTILE)
 
 
 def test_errors_are_shown(page):
     page.goto("#/search?label=dog")
     expect(page.locator(".error")).to_contain_text("No image has the label 'dog'")
-    page.set_input_files(
-        "input[type=file]", {"name": "x.jpg", "mimeType": "image/jpeg", "buffer": b"no"}
-    )
+    page.set_input_files("input[type=file]", {"name": "x.jpg", "mimeType": "image/jpeg", "buffer": b"no"})
     expect(page.locator("#notice")).to_contain_text("Not a picture")
 
 

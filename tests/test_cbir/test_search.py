@@ -15,9 +15,7 @@ from cbir.retrieval.feedback import rbf_similarity
 from cbir.retrieval.fusion import standardise
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"exact": True}, {"features": "sift"}, {"features": ["vlad"]}]
-)
+@pytest.mark.parametrize("options", [{}, {"exact": True}, {"features": "sift"}, {"features": ["vlad"]}])
 def test_other_views_of_a_photo_come_first(demo, options):
     for query, hits in zip(
         demo.queries, demo.collection.search_many(demo.queries, 8, **options), strict=True
@@ -73,12 +71,8 @@ def test_a_turned_crop_finds_its_original_and_says_where(demo):
     )
     assert np.mean(hit.match.corners, axis=0) == pytest.approx([200, 130], abs=3)
     boxed = demo.collection.search(hit.path, 6, box=(100, 60, 200, 140), include_self=True)
-    assert {one.path: one.match.box for one in boxed}[hit.path] == pytest.approx(
-        (100, 60, 200, 140), abs=2
-    )
-    assert not any(
-        hit.match for hit in demo.collection.search(crop, 30, without_label="motorcycle")
-    )
+    assert {one.path: one.match.box for one in boxed}[hit.path] == pytest.approx((100, 60, 200, 140), abs=2)
+    assert not any(hit.match for hit in demo.collection.search(crop, 30, without_label="motorcycle"))
 
 
 def test_the_classic_histogram_and_its_ranking(demo):
@@ -92,9 +86,9 @@ def test_the_classic_histogram_and_its_ranking(demo):
 def test_label_filters_return_every_eligible_image(demo):
     search = demo.collection.search
     assert subjects(search(demo.queries[1], 10, label="rocket")) == ["rocket"] * 6
-    assert set(
-        subjects(search(demo.queries[1], 99, label="space", without_label=["person", "stars"]))
-    ) == {"rocket"}
+    assert set(subjects(search(demo.queries[1], 99, label="space", without_label=["person", "stars"]))) == {
+        "rocket"
+    }
     assert search(demo.queries[1], label=["cat", "rocket"]) == []
     assert len(search(demo.photo("rocket1"), label="rocket")) == 5
     with pytest.raises(CbirError, match="did you mean 'rocket'"):
@@ -112,9 +106,7 @@ def test_a_label_alone_ranks_the_typical_first_and_suggest_ranks_the_unlabelled(
 
 def test_segments_rank_as_one(tmp_path, monkeypatch):
     paths = write_blobs(tmp_path / "photos", range(150))
-    whole, pieces = (
-        Collection.create(tmp_path / name, "hsv,hsv-blocks") for name in ("whole", "pieces")
-    )
+    whole, pieces = (Collection.create(tmp_path / name, "hsv,hsv-blocks") for name in ("whole", "pieces"))
     whole.update(paths)
     monkeypatch.setattr(merge, "MAX_SEGMENT_ROWS", 40)
     pieces.update(paths)
@@ -128,12 +120,7 @@ def test_featureless_pictures_get_finite_scores(tmp_path):
     (folder := tmp_path / "photos").mkdir()
     collection = Collection.create(tmp_path / "index")
     assert collection.search(blobs(0)) == []
-    for name, size in (
-        ("black", (64, 64)),
-        ("white", (1, 1)),
-        ("blue", (2, 3000)),
-        ("red", (640, 480)),
-    ):
+    for name, size in (("black", (64, 64)), ("white", (1, 1)), ("blue", (2, 3000)), ("red", (640, 480))):
         Image.new("RGB", size, name).save(folder / f"{name}.png")
         collection.update(folder)
         hits = collection.search(encoded(Image.new("RGB", (9, 9), name)))
@@ -166,10 +153,7 @@ def test_rbf_is_strict_where_the_liked_agree():
 def test_the_map_holds_every_picture_once(demo):
     def leaves(node):
         here = demo.collection.map(node, limit=100)
-        assert len(here.images) == here.size and sum(child.size for child in here.children) in (
-            0,
-            here.size,
-        )
+        assert len(here.images) == here.size and sum(child.size for child in here.children) in (0, here.size)
         return [leaf for child in here.children for leaf in leaves(child.node)] or [here]
 
     found = leaves(0)

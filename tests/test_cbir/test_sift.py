@@ -32,9 +32,7 @@ def test_colour_spaces():
     np.testing.assert_allclose(channels(PIXELS, "hsv"), rgb2hsv(rgb).transpose(2, 0, 1), atol=1e-4)
     opponents = rgb @ (np.array([[1, -1, 0], [1, 1, -2], [1, 1, 1]]).T / np.sqrt([2, 6, 3]))
     expected = opponents[..., :2] / (opponents[..., 2:] + 0.05 * np.sqrt(3))
-    np.testing.assert_allclose(
-        channels(PIXELS, "opponent")[:2], expected.transpose(2, 0, 1), atol=1e-5
-    )
+    np.testing.assert_allclose(channels(PIXELS, "opponent")[:2], expected.transpose(2, 0, 1), atol=1e-5)
 
 
 def test_extrema_equal_a_plain_search():
@@ -48,10 +46,7 @@ def test_extrema_equal_a_plain_search():
         slopes = np.gradient(cube)
         hessian = np.array([[second[1, 1, 1] for second in np.gradient(first)] for first in slopes])
         np.fill_diagonal(hessian, [np.diff(cube, 2, axis).squeeze()[1, 1] for axis in range(3)])
-        offset, plane = (
-            -np.linalg.solve(hessian, [slope[1, 1, 1] for slope in slopes]),
-            hessian[1:, 1:],
-        )
+        offset, plane = (-np.linalg.solve(hessian, [slope[1, 1, 1] for slope in slopes]), hessian[1:, 1:])
         if np.abs(offset).max() < 0.6 and np.trace(plane) ** 2 < 12.1 * np.linalg.det(plane):
             expected.append((at + offset)[::-1])
     found = detect.find_extrema(levels)[:, :3]
@@ -69,9 +64,7 @@ def plain_descriptor(patch):
             (int(position // 1) + 1, position % 1),
         ):
             sums[..., direction % 8] += (
-                share
-                * np.hypot(dx[y, x], dy[y, x])
-                * np.outer(describe.SHARES[x], describe.SHARES[y])
+                share * np.hypot(dx[y, x], dy[y, x]) * np.outer(describe.SHARES[x], describe.SHARES[y])
             )
     sums = sums.ravel().clip(max=0.2 * np.linalg.norm(sums))
     return (512 * np.sqrt(sums / sums.sum())).clip(max=255)
@@ -83,8 +76,7 @@ def test_grid_descriptors_equal_a_plain_sum():
     for row, column in [(0, 0), (4, 6), (2, 3)]:
         assert (
             np.abs(
-                grid[row, column]
-                - plain_descriptor(GREY[100 + 5 * row :, 100 + 5 * column :][:18, :18])
+                grid[row, column] - plain_descriptor(GREY[100 + 5 * row :, 100 + 5 * column :][:18, :18])
             ).mean()
             < 0.6
         )

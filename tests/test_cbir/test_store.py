@@ -94,27 +94,21 @@ def test_a_newer_format_is_refused_untouched(collection):
 
 @pytest.mark.parametrize("damage", ["flip", "cut", "delete"])
 def test_any_damaged_file_is_found_and_rebuild_keeps_the_labels(collection, tmp_path, damage):
-    for number, file in enumerate(
-        [collection.path / "manifest.json", *(collection.path / "data").iterdir()]
-    ):
+    for number, file in enumerate([collection.path / "manifest.json", *(collection.path / "data").iterdir()]):
         copy = shutil.copytree(collection.path, tmp_path / f"copy{number}")
         victim, content = copy / file.relative_to(collection.path), file.read_bytes()
         if damage == "delete":
             victim.unlink()
         else:
             victim.write_bytes(
-                content[:-9]
-                if damage == "cut"
-                else content[:-9] + bytes([content[-9] ^ 1]) + content[-8:]
+                content[:-9] if damage == "cut" else content[:-9] + bytes([content[-9] ^ 1]) + content[-8:]
             )
         with pytest.raises(CbirError, match="cbir rebuild"):
             Collection(copy).search(blobs(1), features="hsv,thumbnail")
         if file.suffix == ".h5":
             assert file.name in Collection(copy).verify()[0]
         Collection(copy).rebuild(tmp_path / "photos", features="hsv")
-        assert Collection(copy).verify() == [] and names(Collection(copy).search(label="one")) == [
-            "1"
-        ]
+        assert Collection(copy).verify() == [] and names(Collection(copy).search(label="one")) == ["1"]
 
 
 def test_damaged_labels_are_never_overwritten(collection, tmp_path):
@@ -173,9 +167,7 @@ def test_a_stopped_run_is_resumed_and_a_reader_never_fails(collection, tmp_path,
     write_blobs(tmp_path / "photos", range(4, 2500))
     command = [sys.executable, "-m", "cbir", "index", "--index", collection.path, "--jobs", "1"]
     with subprocess.Popen(
-        command,
-        stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        command, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     ) as writer:
         while not collection.info().pending and writer.poll() is None:
             assert collection.search(blobs(1), 1)[0].labels == ["one"]

@@ -22,14 +22,7 @@ VECTORS = naive.clustered(1500, 24, intrinsic=4)
 VECTORS /= np.sqrt(2 * VECTORS.var(axis=0).sum())
 EVIDENCE = VECTORS @ np.random.default_rng(0).normal(size=(24, 6))
 EVIDENCE = (EVIDENCE - EVIDENCE.mean(axis=0)) / EVIDENCE.std(axis=0)
-MARKS = EVIDENCE + 0.3 * np.random.default_rng(1).normal(size=EVIDENCE.shape) > [
-    0,
-    0.3,
-    0.6,
-    1,
-    1.3,
-    1.8,
-]
+MARKS = EVIDENCE + 0.3 * np.random.default_rng(1).normal(size=EVIDENCE.shape) > [0, 0.3, 0.6, 1, 1.3, 1.8]
 NEW = np.full(500, -1)
 
 
@@ -77,10 +70,7 @@ def test_ml_knn_equals_the_papers_counts():
     expected = np.empty((30, 6))
     for (row, label), count in np.ndenumerate(new_counts):
         with_it, without = (
-            (1 + side.sum())
-            / 202
-            * (1 + (own_counts[side, label] == count).sum())
-            / (11 + side.sum())
+            (1 + side.sum()) / 202 * (1 + (own_counts[side, label] == count).sum()) / (11 + side.sum())
             for side in (Y[:, label], ~Y[:, label])
         )
         expected[row, label] = with_it / (with_it + without)
@@ -116,8 +106,7 @@ def test_threshold_rules():
     }
     for rule, kept in expected.items():
         assert [
-            np.flatnonzero(row).tolist()
-            for row in choose(rule, both, image, np.array([0.3, 0.7]), 2.0)
+            np.flatnonzero(row).tolist() for row in choose(rule, both, image, np.array([0.3, 0.7]), 2.0)
         ] == kept
 
 
@@ -126,13 +115,9 @@ def test_scores_equal_scikit_learns():
     chosen = truth ^ (np.random.default_rng(0).random(truth.shape) < 0.2)
     found = scores(chosen, truth)
     for name, average in (("macro_f1", "macro"), ("micro_f1", "micro"), ("image_f1", "samples")):
-        assert found[name] == pytest.approx(
-            metrics.f1_score(truth, chosen, average=average), abs=1e-4
-        )
+        assert found[name] == pytest.approx(metrics.f1_score(truth, chosen, average=average), abs=1e-4)
     precision, recall, *_ = metrics.precision_recall_fscore_support(truth, chosen, average="macro")
-    assert found["word_f1"] == pytest.approx(
-        2 * precision * recall / (precision + recall), abs=1e-4
-    )
+    assert found["word_f1"] == pytest.approx(2 * precision * recall / (precision + recall), abs=1e-4)
     assert found["hamming_loss"] == pytest.approx(metrics.hamming_loss(truth, chosen), abs=1e-4)
     assert average_precision(truth[:, 0], truth[:, 0].sum()) == pytest.approx(
         metrics.average_precision_score(truth[:, 0], -np.arange(len(truth)))
@@ -146,12 +131,10 @@ def test_new_photos_get_their_labels_alone_or_in_a_batch(own_demo, options):
     batch = own_demo.collection.tag_many(own_demo.queries[:3], **options)
     for query, tags, labels in zip(own_demo.queries, batch, PHOTOS.values(), strict=False):
         assert sorted(tag.label for tag in tags) == labels.split(";")
-        assert [
-            tag.label for tag in Collection.open(own_demo.collection.path).tag(query, **options)
-        ] == [tag.label for tag in tags]
-        assert all(
-            tag.label in own_demo.collection.labels(path) for tag in tags for path in tag.neighbours
-        )
+        assert [tag.label for tag in Collection.open(own_demo.collection.path).tag(query, **options)] == [
+            tag.label for tag in tags
+        ]
+        assert all(tag.label in own_demo.collection.labels(path) for tag in tags for path in tag.neighbours)
 
 
 @pytest.mark.parametrize("method", ["learnt", "vote", "two-pass", "ml-knn"])
@@ -172,15 +155,15 @@ def test_an_image_never_votes_for_itself_nor_do_suggestions_vote(own_demo, metho
 def test_captions_decide_where_pictures_cannot(tmp_path):
     paths = write_blobs(tmp_path, range(60))
     rows = (
-        f"{path.name},{'lung' if at % 2 else 'liver'},scan {at} shows the {'chest' if at % 2 else 'abdomen'}\n"
+        f"{path.name},{'lung' if at % 2 else 'liver'},scan {at} shows the "
+        f"{'chest' if at % 2 else 'abdomen'}\n"
         for at, path in enumerate(paths)
     )
     (tmp_path / "labels.csv").write_text("path,labels,caption\n" + "".join(rows))
     collection = Collection.create(tmp_path / "index", "hsv")
     collection.update(tmp_path, tmp_path / "labels.csv")
     assert [
-        collection.tag(blobs(99), caption=f"the {part}", top=1)[0].label
-        for part in ("chest", "abdomen")
+        collection.tag(blobs(99), caption=f"the {part}", top=1)[0].label for part in ("chest", "abdomen")
     ] == ["lung", "liver"]
     plain, read = (
         collection.evaluate_tagging([TagOptions(top=1)], captions=captions)[0]["image_f1"]
@@ -200,10 +183,7 @@ def test_test_labels_are_never_fitted_on_even_if_indexed(own_demo):
 
 @pytest.mark.parametrize("method", ["learnt", "vote", "two-pass", "ml-knn", "logistic", "dag"])
 def test_tagging_with_no_one_or_two_examples(tmp_path, method):
-    paths, collection = (
-        write_blobs(tmp_path, range(3)),
-        Collection.create(tmp_path / "index", "hsv"),
-    )
+    paths, collection = (write_blobs(tmp_path, range(3)), Collection.create(tmp_path / "index", "hsv"))
     collection.update(tmp_path)
     with pytest.raises(CbirError, match="no indexed image has labels"):
         collection.tag(paths[2], method=method)

@@ -45,17 +45,12 @@ def collection(photos):
 
 def test_only_new_and_changed_files_are_extracted(collection, photos, extracted):
     revision = collection.info().revision
-    assert (
-        counts(collection.update()) == {"unchanged": 6} and collection.info().revision == revision
-    )
+    assert counts(collection.update()) == {"unchanged": 6} and collection.info().revision == revision
     os.utime(photos / "4.png", (1, 1))
     blobs(30).save(photos / "3.png")
     write_blobs(photos, [6])
     expected = {"added": 1, "changed": 1, "unchanged": 5}
-    assert (
-        counts(collection.update(dry_run=True)) == expected
-        and collection.info().revision == revision
-    )
+    assert counts(collection.update(dry_run=True)) == expected and collection.info().revision == revision
     assert counts(collection.update(photos)) == expected and sorted(extracted) == ["3.png", "6.png"]
     assert collection.search(blobs(30), 1)[0].labels == ["three"] and len(collection) == 7
 
@@ -99,9 +94,7 @@ def test_an_unplugged_drive_loses_nothing(collection, photos, extracted, mount_p
 def test_prune_and_remove_forget_but_delete_nothing(collection, photos):
     (photos / "3.png").unlink()
     assert collection.prune() == 0 and counts(collection.update())["missing"] == 1
-    assert "3" not in names(collection.search(blobs(3))) and collection.labels(
-        photos / "3.png"
-    ) == ["three"]
+    assert "3" not in names(collection.search(blobs(3))) and collection.labels(photos / "3.png") == ["three"]
     assert collection.prune() == 1 and collection.remove(photos / "trip") == 3
     assert len(collection) == 2 and len(list(photos.rglob("*.png"))) == 5
     with pytest.raises(CbirError, match="not in the index"):
@@ -155,9 +148,7 @@ def test_a_feature_is_added_without_extracting_the_others(collection, photos, ex
     collection.update(features="vlad")
     away.rename(photos / "3.png")
     assert counts(collection.update()) == {"unchanged": 6} and not extracted
-    assert names(collection.search(photos / "3.png", 1, features="vlad", include_self=True)) == [
-        "3"
-    ]
+    assert names(collection.search(photos / "3.png", 1, features="vlad", include_self=True)) == ["3"]
 
 
 def test_a_vocabulary_grows_with_the_collection_and_then_freezes(demo, tmp_path, monkeypatch):

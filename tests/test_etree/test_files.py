@@ -21,9 +21,7 @@ def test_arrays_come_back_mapped_and_aligned(tmp_path):
     arrays = {"a/b": np.arange(5, dtype="u1"), "empty": np.zeros((0, 3)), "c": X[:9, ::2]}
     write_arrays(tmp_path / "f.h5", arrays, {"note": "é"})
     found, header = read_arrays(tmp_path / "f.h5", verify=True)
-    assert header == {"note": "é"} and all(
-        np.array_equal(found[name], arrays[name]) for name in arrays
-    )
+    assert header == {"note": "é"} and all(np.array_equal(found[name], arrays[name]) for name in arrays)
     assert found["c"].ctypes.data % 64 == 0 and not found["c"].flags.owndata
 
 
@@ -41,9 +39,7 @@ def test_damage_is_an_error_or_harmless(saved, tmp_path):
         damaged = np.frombuffer(content, np.uint8).copy()
         start = rng.integers(4000) if trial % 2 else rng.integers(X.nbytes, len(damaged))
         damaged[start : start + 300] ^= rng.integers(1, 256, dtype=np.uint8)
-        (path := tmp_path / f"{trial}.h5").write_bytes(
-            damaged[: len(damaged) // 2] if not trial else damaged
-        )
+        (path := tmp_path / f"{trial}.h5").write_bytes(damaged[: len(damaged) // 2] if not trial else damaged)
         try:
             ids = TreeIndex.load(path).search(X[0])[1]
         except DamagedFileError:
@@ -103,13 +99,7 @@ def test_every_vector_format(tmp_path):
 @pytest.mark.parametrize("name", ["a.fvecs", "a.npy", "a.h5", "a.csv"])
 @pytest.mark.parametrize(
     "content",
-    [
-        b"",
-        b"\1",
-        b"\xff" * 40,
-        counted([X[0], X[0, :15], X[0, :16]]),
-        b"\x93NUMPY\1\0\x08\0{'a': (\n",
-    ],
+    [b"", b"\1", b"\xff" * 40, counted([X[0], X[0, :15], X[0, :16]]), b"\x93NUMPY\1\0\x08\0{'a': (\n"],
 )
 def test_bad_vector_files_are_named(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)

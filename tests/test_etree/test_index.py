@@ -55,14 +55,10 @@ def test_recall_holds_after_growing_tenfold(drift):
 def test_metrics_and_dimensions(metric, width):
     rows, queries = (naive.clustered(n, width, seed=n) + 1.2 for n in (3000, 100))
     distances, ids = TreeIndex.build(rows, metric).search(queries)
-    assert naive.recall(rows, queries, ids, metric=metric) >= 0.93 or (
-        metric != "euclidean" and width < 3
-    )
+    assert naive.recall(rows, queries, ids, metric=metric) >= 0.93 or (metric != "euclidean" and width < 3)
     truth = naive.all_distances(rows, queries, metric)
     np.testing.assert_allclose(distances, np.take_along_axis(truth, ids, 1), rtol=1e-3, atol=1e-6)
-    np.testing.assert_allclose(
-        distances[:, 0].mean(), truth.min(axis=1).mean(), rtol=0.02, atol=1e-6
-    )
+    np.testing.assert_allclose(distances[:, 0].mean(), truth.min(axis=1).mean(), rtol=0.02, atol=1e-6)
 
 
 def awkward(name):
@@ -90,8 +86,7 @@ def awkward(name):
 
 
 @pytest.mark.parametrize(
-    "name",
-    ["copies", "float steps", "sorted", "outlier", "noise", "offset", "units", "tiny", "bytes"],
+    "name", ["copies", "float steps", "sorted", "outlier", "noise", "offset", "units", "tiny", "bytes"]
 )
 def test_awkward_data(name):
     rows, queries = awkward(name)

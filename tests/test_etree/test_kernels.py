@@ -63,9 +63,7 @@ def test_projection_is_a_matrix_product_that_keeps_distances(n_rows):
     matrix = projection.axes.swapaxes(0, 1).reshape(21, -1)
     np.testing.assert_allclose(points, (rows[:n_rows] - projection.origin) @ matrix, atol=1e-5)
     np.testing.assert_allclose(
-        naive.all_distances(points, points),
-        naive.all_distances(rows[:n_rows], rows[:n_rows]),
-        atol=1e-4,
+        naive.all_distances(points, points), naive.all_distances(rows[:n_rows], rows[:n_rows]), atol=1e-4
     )
 
 
@@ -115,12 +113,9 @@ def test_second_leaves_follow_the_soar_rule():
     leaves, points = naive.clustered(30, 8), naive.clustered(50, 8, seed=1)
     squared, nearest = exact_search(leaves, points, 6)
     first, others = points - leaves[nearest[:, 0]], points[:, None] - leaves[nearest[:, 1:]]
-    losses = (others**2).sum(axis=2) + 1.5 * np.einsum("ij,ikj->ik", first, others) ** 2 / squared[
-        :, :1
-    ]
+    losses = (others**2).sum(axis=2) + 1.5 * np.einsum("ij,ikj->ik", first, others) ** 2 / squared[:, :1]
     assert (
-        _second_leaves(leaves, squared, nearest)
-        == nearest[np.arange(50), 1 + losses.argmin(axis=1)]
+        _second_leaves(leaves, squared, nearest) == nearest[np.arange(50), 1 + losses.argmin(axis=1)]
     ).all()
 
 
@@ -128,7 +123,8 @@ def test_editing_a_callee_recompiles_its_caller(tmp_path):
     (package := tmp_path / "cbir").mkdir()
     (package / "__init__.py").touch()
     (package / "caller.py").write_text(
-        "from cbir.callee import value\nfrom etree.jit import kernel\n@kernel\ndef run():\n    return value()\n"
+        "from cbir.callee import value\nfrom etree.jit import kernel\n@kernel\ndef run():\n    "
+        "return value()\n"
     )
     for number in (1, 22):
         (package / "callee.py").write_text(

@@ -21,13 +21,9 @@ def test_training_matches_the_published_algorithm(fanout, sigma, cooling, width)
     X = naive.clustered(300, width)
     settings = Growth(None, 50, fanout, 0.6, 0.3, sigma, cooling)
     tree, history = grow(X, settings, np.random.default_rng(3))
-    nodes, expected = naive.evolving_tree(
-        X, np.random.default_rng(3), 50, fanout, 0.6, 0.3, sigma, cooling
-    )
+    nodes, expected = naive.evolving_tree(X, np.random.default_rng(3), 50, fanout, 0.6, 0.3, sigma, cooling)
     assert history == expected and history[-1] > 10
-    assert tree.parent.tolist() == [
-        nodes.index(node.parent) if node.parent else -1 for node in nodes
-    ]
+    assert tree.parent.tolist() == [nodes.index(node.parent) if node.parent else -1 for node in nodes]
     np.testing.assert_allclose(tree.prototypes, [node.prototype for node in nodes], atol=1e-5)
     leaves = tree.leaves
     assert tree_distances(tree, leaves[:, None], leaves).tolist() == [
@@ -53,14 +49,12 @@ def test_the_seed_decides_the_tree_and_threads_do_not():
 def test_the_error_is_close_to_k_means_and_predict_finds_the_nearest_leaf():
     X = naive.clustered(8000, 200)
     tree = EvolvingTree(200, random_state=0).fit(X)
-    assert tree.quantization_error_ < 1.05 * KMeans(
-        200, init="random", max_iter=10, random_state=0
-    ).fit(X).inertia_ / len(X)
+    assert tree.quantization_error_ < 1.05 * KMeans(200, init="random", max_iter=10, random_state=0).fit(
+        X
+    ).inertia_ / len(X)
     distances = naive.all_distances(tree.cluster_centers_, X[:500])
     assert (tree.predict(X[:500]) == distances.argmin(axis=1)).mean() > 0.98
-    assert tree.quantization_error(X[:500]) == pytest.approx(
-        (distances.min(axis=1) ** 2).mean(), rel=0.01
-    )
+    assert tree.quantization_error(X[:500]) == pytest.approx((distances.min(axis=1) ** 2).mean(), rel=0.01)
 
 
 def test_a_beam_of_one_is_the_greedy_descent():
@@ -78,9 +72,7 @@ def test_a_beam_of_one_is_the_greedy_descent():
 
 @pytest.mark.parametrize("settings", [{"n_leaves": 200}, {"split_threshold": 20}])
 def test_copies_and_float_steps_do_not_deepen_the_tree(settings):
-    steps = np.float32(5) + np.spacing(np.float32(5)) * np.random.default_rng(0).integers(
-        2, size=(5000, 4)
-    )
+    steps = np.float32(5) + np.spacing(np.float32(5)) * np.random.default_rng(0).integers(2, size=(5000, 4))
     X = np.vstack([np.full((10_000, 4), 3), steps, naive.clustered(2000, 4)]).astype("f4")
     assert EvolvingTree(random_state=0, **settings).fit(X).tree_.depth.max() < 20
     assert EvolvingTree(random_state=0, **settings).fit(X[:10_000]).n_leaves_ == 1
@@ -127,9 +119,7 @@ def test_the_transformer_equals_scikit_learns(mode):
     ],
 )
 def test_the_transformer_feeds_manifold_learning(embedding):
-    points = make_pipeline(TreeNeighborsTransformer(20), embedding).fit_transform(
-        naive.clustered(200, 8)
-    )
+    points = make_pipeline(TreeNeighborsTransformer(20), embedding).fit_transform(naive.clustered(200, 8))
     assert points.shape == (200, 2) and np.isfinite(points).all()
 
 

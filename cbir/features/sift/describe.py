@@ -10,7 +10,7 @@ import numpy as np
 
 from cbir.features.sift.scale_space import BASE_SIGMA, INTERVALS
 from etree import simd
-from etree.jit import Array, inner, kernel
+from etree.jit import Array, Float, inner, kernel
 from etree.simd import LANES
 
 WINDOW = 16
@@ -36,7 +36,7 @@ _ORIENTATION_WEIGHTS = np.outer(_fading, _fading).astype(np.float32)
 
 
 @inner
-def _sample(plane: Array, x: float, y: float, spacing: float, angle: float, patch: Array) -> None:
+def _sample(plane: Array, x: Float, y: Float, spacing: Float, angle: Float, patch: Array) -> None:
     """Fill a patch around (x, y), turned by the angle, by bilinear interpolation."""
     along = np.float32(spacing * math.cos(2 * math.pi * angle))
     across = np.float32(spacing * math.sin(2 * math.pi * angle))
@@ -57,7 +57,7 @@ def _sample(plane: Array, x: float, y: float, spacing: float, angle: float, patc
 
 
 @inner
-def _turns(dy: float, dx: float) -> float:
+def _turns(dy: Float, dx: Float) -> Float:
     """Return atan2 in turns from 0 to 1, within 0.001, in a form that vectorises."""
     ratio = min(abs(dx), abs(dy)) / (max(abs(dx), abs(dy)) + np.float32(1e-20))
     angle = ratio * (np.float32(0.125) + np.float32(0.0435) * (np.float32(1) - ratio))
@@ -107,7 +107,7 @@ def _pool_across(columns: Array, left: int, sums: Array) -> None:
 
 
 @inner
-def _normalise(sums: Array, floor: float, descriptor: Array) -> None:
+def _normalise(sums: Array, floor: Float, descriptor: Array) -> None:
     """Clip strong bins, divide by the L1 norm and take roots. Faint windows stay short."""
     energy = mass = np.float32(0)
     for at in range(LENGTH):
@@ -115,7 +115,7 @@ def _normalise(sums: Array, floor: float, descriptor: Array) -> None:
     ceiling = np.float32(_CLIP) * np.sqrt(energy)
     for at in range(LENGTH):
         mass += min(sums[at], ceiling)
-    scale = np.float32(_BYTE_SCALE**2 / max(mass, floor))
+    scale = np.float32(_BYTE_SCALE**2) / np.float32(max(mass, floor))
     for at in range(LENGTH):
         descriptor[at] = np.int32(
             min(np.sqrt(min(sums[at], ceiling) * scale) + np.float32(0.5), np.float32(255))
@@ -123,7 +123,7 @@ def _normalise(sums: Array, floor: float, descriptor: Array) -> None:
 
 
 @inner
-def _sigma(level: float) -> float:
+def _sigma(level: Float) -> Float:
     return float(BASE_SIGMA * 2 ** (level / INTERVALS))
 
 
@@ -132,10 +132,7 @@ def orient(levels: Array, extrema: Array) -> Array:
     """Return rows of (x, y, level, angle): one for each dominant direction of each extremum."""
     frames = np.empty((2 * len(extrema), 4), np.float32)
     patch = np.empty((_PATCH, _PATCH), np.float32)
-    strengths, angles = (
-        np.empty((WINDOW, WINDOW), np.float32),
-        np.empty((WINDOW, WINDOW), np.float32),
-    )
+    strengths, angles = (np.empty((WINDOW, WINDOW), np.float32), np.empty((WINDOW, WINDOW), np.float32))
     n = _ORIENTATION_BINS
     votes, smooth = np.empty(n, np.float32), np.empty(n, np.float32)
     count = 0
@@ -154,20 +151,12 @@ def orient(levels: Array, extrema: Array) -> Array:
         highest = np.float32(0)
         for at in range(n):
             smooth[at] = (
-                votes[at - 2]
-                + votes[at + 2 - n]
-                + 4 * (votes[at - 1] + votes[at + 1 - n])
-                + 6 * votes[at]
+                votes[at - 2] + votes[at + 2 - n] + 4 * (votes[at - 1] + votes[at + 1 - n]) + 6 * votes[at]
             )
             highest = max(highest, smooth[at])
         for at in range(n):
             before, peak, after = smooth[at - 1], smooth[at], smooth[at + 1 - n]
-            if (
-                peak > before
-                and peak >= after
-                and peak >= _SECOND_PEAK * highest
-                and count < len(frames)
-            ):
+            if peak > before and peak >= after and peak >= _SECOND_PEAK * highest and count < len(frames):
                 angle = (at + (before - after) / (2 * (before + after - 2 * peak))) / n
                 frames[count, 0], frames[count, 1], frames[count, 2], frames[count, 3] = (
                     x,
@@ -184,10 +173,7 @@ def describe_frames(levels: Array, frames: Array, floor: float) -> Array:
     """Return a uint8 descriptor for each (x, y, level, angle) in one octave."""
     descriptors = np.empty((len(frames), LENGTH), np.uint8)
     patch, sums = np.empty((_PATCH, _PATCH), np.float32), np.empty(LENGTH, np.float32)
-    strengths, angles = (
-        np.empty((WINDOW, WINDOW), np.float32),
-        np.empty((WINDOW, WINDOW), np.float32),
-    )
+    strengths, angles = (np.empty((WINDOW, WINDOW), np.float32), np.empty((WINDOW, WINDOW), np.float32))
     columns = np.empty(WINDOW * _COLUMN, np.float32)
     for frame in range(len(frames)):
         x, y, level, angle = frames[frame, 0], frames[frame, 1], frames[frame, 2], frames[frame, 3]
@@ -215,9 +201,7 @@ def describe_grid(plane: Array, step: int, floor: float) -> Array:
     height, width = plane.shape[0] - 2, plane.shape[1] - 2
     strengths, angles = np.empty((height, width), np.float32), np.empty((height, width), np.float32)
     _gradients(plane, strengths, angles)
-    descriptors = np.empty(
-        ((height - WINDOW) // step + 1, (width - WINDOW) // step + 1, LENGTH), np.uint8
-    )
+    descriptors = np.empty(((height - WINDOW) // step + 1, (width - WINDOW) // step + 1, LENGTH), np.uint8)
     columns, sums = np.empty(width * _COLUMN, np.float32), np.empty(LENGTH, np.float32)
     for row in range(descriptors.shape[0]):
         _pool_down(strengths, angles, row * step, columns)

@@ -68,15 +68,11 @@ def _locate(levels: Array, level: int, y: int, x: int, extremum: Array) -> bool:
                 level + ds,
                 response,
             )
-            return (
-                response >= CONTRAST and (xx + yy) ** 2 * _EDGE_RATIO < (_EDGE_RATIO + 1) ** 2 * css
-            )
+            return response >= CONTRAST and (xx + yy) ** 2 * _EDGE_RATIO < (_EDGE_RATIO + 1) ** 2 * css
         if not abs(dx) + abs(dy) + abs(ds) < 100:
             return False
         x, y, level = x + round(dx), y + round(dy), level + round(ds)
-        inside = (
-            _BORDER <= x < levels.shape[2] - _BORDER and _BORDER <= y < levels.shape[1] - _BORDER
-        )
+        inside = _BORDER <= x < levels.shape[2] - _BORDER and _BORDER <= y < levels.shape[1] - _BORDER
         if not (inside and 1 <= level <= INTERVALS):
             return False
     return False

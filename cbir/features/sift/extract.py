@@ -27,25 +27,15 @@ class Keypoints(NamedTuple):
 def _convert(pixels: Array, space: int, planes: Array) -> None:
     scale = np.float32(1 / 255)
     for at in range(planes.shape[1]):
-        red, green, blue = (
-            pixels[3 * at] * scale,
-            pixels[3 * at + 1] * scale,
-            pixels[3 * at + 2] * scale,
-        )
+        red, green, blue = (pixels[3 * at] * scale, pixels[3 * at + 1] * scale, pixels[3 * at + 2] * scale)
         if space == _GREY:
-            planes[0, at] = (
-                np.float32(0.299) * red + np.float32(0.587) * green + np.float32(0.114) * blue
-            )
+            planes[0, at] = np.float32(0.299) * red + np.float32(0.587) * green + np.float32(0.114) * blue
         elif space == _RGB:
             planes[0, at], planes[1, at], planes[2, at] = red, green, blue
         elif space == _HSV:
             value = max(red, green, blue)
             saturation = (value - min(red, green, blue)) / max(value, scale)
-            planes[0, at], planes[1, at], planes[2, at] = (
-                hue_of(red, green, blue),
-                saturation,
-                value,
-            )
+            planes[0, at], planes[1, at], planes[2, at] = (hue_of(red, green, blue), saturation, value)
         else:  # O1 / O3, O2 / O3 and intensity; the offset keeps shadows from amplifying noise.
             intensity = (red + green + blue) / np.float32(3)
             o3 = np.float32(3**0.5) * (intensity + np.float32(0.05))
@@ -86,16 +76,11 @@ def sift(pixels: Array, space: str = "grey", max_keypoints: int = MAX_KEYPOINTS)
     # About one extremum in five has a second direction.
     frames = list(map(orient, stacks, _strongest(stacks, max_keypoints * 5 // 6)))
     pyramids = (
-        [stacks]
-        if space == "grey"
-        else (octaves(plane, INTERVALS + 1) for plane in channels(pixels, space))
+        [stacks] if space == "grey" else (octaves(plane, INTERVALS + 1) for plane in channels(pixels, space))
     )
     descriptors = [
         np.concatenate(
-            [
-                describe_frames(*octave, _FAINTEST_GRADIENTS)
-                for octave in zip(pyramid, frames, strict=True)
-            ]
+            [describe_frames(*octave, _FAINTEST_GRADIENTS) for octave in zip(pyramid, frames, strict=True)]
         )
         for pyramid in pyramids
     ]

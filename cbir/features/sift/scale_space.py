@@ -33,13 +33,9 @@ def _blur_down(source: Array, y: int, taps: Array, line: Array) -> None:
         second = simd.load(source, y * width + right) * taps[0]
         for tap in range(1, radius + 1):
             above, below = max(y - tap, 0) * width, min(y + tap, height - 1) * width
-            first = (
-                first
-                + (simd.load(source, above + left) + simd.load(source, below + left)) * taps[tap]
-            )
+            first = first + (simd.load(source, above + left) + simd.load(source, below + left)) * taps[tap]
             second = (
-                second
-                + (simd.load(source, above + right) + simd.load(source, below + right)) * taps[tap]
+                second + (simd.load(source, above + right) + simd.load(source, below + right)) * taps[tap]
             )
         simd.store(line, radius + left, first)
         simd.store(line, radius + right, second)
@@ -60,8 +56,7 @@ def _blur(source: Array, taps: Array, target: Array) -> None:
             for tap in range(1, radius + 1):
                 value = (
                     value
-                    + (simd.load(line, radius + x - tap) + simd.load(line, radius + x + tap))
-                    * taps[tap]
+                    + (simd.load(line, radius + x - tap) + simd.load(line, radius + x + tap)) * taps[tap]
                 )
             simd.store(target, y * width + x, value)
 
