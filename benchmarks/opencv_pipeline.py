@@ -1,4 +1,4 @@
-"""SIFT and whole indexing against OpenCV with FAISS, on UKBench: python benchmarks/opencv_pipeline.py IMAGES"""
+"""SIFT and whole indexing against OpenCV with FAISS, on the UKBench photos."""
 
 import argparse
 import subprocess

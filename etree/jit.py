@@ -1,5 +1,6 @@
 """The two ways in which functions are compiled, and the arrays that they like."""
 
+import contextlib
 import functools
 import hashlib
 import re
@@ -11,6 +12,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 import numpy.typing as npt
+from numba.core import caching, runtime
 
 Array = npt.NDArray[Any]
 Float = Any  # A real number inside a kernel, where numba decides its width.
@@ -39,14 +41,27 @@ def _source_digest(module: str) -> str:
     return digest.hexdigest()[:12]
 
 
+class _QuickCache(caching.FunctionCache):
+    """Loads machine code without first importing all of numba's compiler and SciPy's BLAS."""
+
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        runtime.rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, target_context)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(OSError):  # A full disk only costs the next process some time.
+            super().save_overload(signature, compiled)
+
+
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls: serial, free of the GIL and cached on disk."""
     # numba names its cache files after the function and would miss an edit to a callee.
     function.__qualname__ += "_" + _source_digest(function.__module__)
-    try:
-        return cast(Function, numba.njit(cache=True, _nrt=True, **_OPTIONS)(function))
-    except RuntimeError:  # No folder is writable, so every process compiles for itself.
-        return cast(Function, numba.njit(_nrt=True, **_OPTIONS)(function))
+    compiled = numba.njit(_nrt=True, **_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # If no folder is writable, each process compiles.
+        compiled._cache = _QuickCache(function)
+    return cast(Function, compiled)
 
 
 def inner(function: Function) -> Function:

@@ -1,6 +1,8 @@
 """The commands under one name, and how each ends."""
 
+import atexit
 import functools
+import gc
 import io
 import os
 import sys
@@ -77,6 +79,8 @@ for _command in (
 
 def main() -> None:
     """Run the command line."""
+    gc.set_threshold(100_000)  # Imports make many objects and no garbage.
+    atexit.register(gc.freeze)  # Nor is there a point in collecting at the end.
     warnings.filterwarnings("ignore", module=r"(PIL|pydicom)\b")  # About metadata, in files that load.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -14,6 +14,7 @@ import numpy as np
 from etree import simd
 from etree.arrayfile import Arrays, expect, expect_offsets
 from etree.jit import Array, Float, inner, kernel
+from etree.simd import LANES
 
 # A place is x and y in 65535ths of the picture's longer side, 16 * -log2 of the keypoint's sigma
 # on the same scale, and the angle in 256ths of a turn.
@@ -27,6 +28,7 @@ MATCH = np.dtype([("slot", "i4"), ("distance", "i4"), ("query", "u2", (4,)), ("f
 _AGREEMENT = (np.maximum(1 - np.arange(129) / 64, 0) ** 2).astype(np.float32)
 _DAMPING = (1 / np.sqrt(np.maximum(np.arange(256), 1))).astype(np.float32)
 _FARTHEST_MATCH = 44
+_LINES_AHEAD = 8
 _ROW_LIMIT = 1 << 16  # Kernels make room for any 16-bit row, so a damaged file is harmless.
 
 
@@ -57,6 +59,22 @@ def _postings_of(lists: Lists, word: int) -> range:
     return range(np.uint64(lists.starts[word]), np.uint64(lists.starts[word + 1]))
 
 
+@inner
+def _prefetch_list(array: Array, start: int, per_line: int) -> None:
+    """Lists are short, so the processor's own prefetching would start too late."""
+    for line in range(_LINES_AHEAD):
+        simd.prefetch(array, start + line * per_line)
+
+
+@inner
+def _lanes_between(rows: Array, at: int, low: int, high: int) -> int:
+    """Mask which of the next 16 postings may have a row from `low` to `high`."""
+    if at + LANES > len(rows):
+        return (1 << len(rows) - at) - 1
+    values = simd.convert(simd.load(rows, at), np.float32)
+    return simd.at_most(values, high) & ~simd.at_most(values, low - 1)
+
+
 @kernel
 def _insert(lists: Lists, ends: Array, keypoints: Array, row: int, idf: Array, norms: Array) -> None:
     """Append one picture's keypoints, and work out its two norms."""
@@ -81,6 +99,10 @@ def _insert(lists: Lists, ends: Array, keypoints: Array, row: int, idf: Array, n
 @kernel
 def _signature_scores(lists: Lists, keypoints: Array, weights: Array, scores: Array) -> None:
     for number, keypoint in enumerate(keypoints):
+        upcoming = lists.starts[keypoints[min(number + 2, len(keypoints) - 1)].word]
+        _prefetch_list(lists.signatures, 2 * upcoming, 8)
+        _prefetch_list(lists.rows, upcoming, 32)
+        _prefetch_list(lists.repeats, upcoming, 64)
         first, second, weight = keypoint.signature[0], keypoint.signature[1], weights[number]
         for at in _postings_of(lists, keypoint.word):
             distance = hamming(lists.signatures[at], first, second)
@@ -101,7 +123,8 @@ def _overlap_scores(lists: Lists, histogram: Array, idf: Array, masses: Array, s
 @kernel
 def _matches(lists: Lists, keypoints: Array, slots: Array, matches: Array) -> int:
     count = 0
-    for keypoint in keypoints:
+    for number, keypoint in enumerate(keypoints):
+        _prefetch_list(lists.rows, lists.starts[keypoints[min(number + 3, len(keypoints) - 1)].word], 32)
         for at in _postings_of(lists, keypoint.word):
             if slots[lists.rows[at]] >= 0 and count < len(matches):
                 match = matches[count]
@@ -117,18 +140,28 @@ def _matches(lists: Lists, keypoints: Array, slots: Array, matches: Array) -> in
 
 
 @kernel
-def _count_rows(rows: Array, slots: Array, counts: Array) -> None:
-    for row in rows:
-        if slots[row] >= 0:
-            counts[slots[row]] += 1
+def _count_rows(rows: Array, slots: Array, low: int, high: int, counts: Array) -> None:
+    for first in range(0, len(rows), LANES):
+        mask = _lanes_between(rows, first, low, high)
+        while mask:
+            slot = slots[rows[first + simd.lowest_bit(mask)]]
+            mask &= mask - 1
+            if slot >= 0:
+                counts[slot] += 1
 
 
 @kernel
-def _collect(lists: Lists, slots: Array, ends: Array, keypoints: Array) -> None:
-    for word in range(len(lists.starts) - 1):
-        for at in _postings_of(lists, word):
+def _collect(lists: Lists, slots: Array, low: int, high: int, ends: Array, keypoints: Array) -> None:
+    word = 0
+    for first in range(0, len(lists.rows), LANES):
+        mask = _lanes_between(lists.rows, first, low, high)
+        while mask:
+            at = first + simd.lowest_bit(mask)
+            mask &= mask - 1
             slot = slots[lists.rows[at]]
             if slot >= 0:
+                while lists.starts[word + 1] <= at:
+                    word += 1
                 keypoint = keypoints[ends[slot]]
                 ends[slot] += 1
                 keypoint.word = word
@@ -199,10 +232,11 @@ class Postings:
     def codes(self, rows: Array) -> list[Array]:
         """Return the keypoints of these rows, in order of word."""
         slots, counts = _slots(rows), np.zeros(len(rows) + 1, np.int64)
-        _count_rows(self._lists.rows, slots, counts[1:])
+        bounds = int(rows.min(initial=_ROW_LIMIT)), int(rows.max(initial=0))
+        _count_rows(self._lists.rows, slots, *bounds, counts[1:])
         starts = np.cumsum(counts)
         keypoints = np.zeros(starts[-1], KEYPOINT)
-        _collect(self._lists, slots, starts.copy(), keypoints)
+        _collect(self._lists, slots, *bounds, starts.copy(), keypoints)
         return np.split(keypoints, starts[1:-1]) if len(rows) else []
 
     def _scores(self, keypoints: Array, tfidf: bool) -> Array:
