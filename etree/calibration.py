@@ -18,6 +18,9 @@ NEIGHBOUR_COUNTS = (10, 100)
 SAMPLE_ROWS = 1000
 RECALL, COST, WIDTHS = 0, 1, slice(2, 5)  # The columns of a curve.
 _QUERIES = {10: (1000, 200), 100: (200, 32)}  # To measure a step, and to choose the next.
+_LARGEST_CLUMP = 40
+TRUE_NEIGHBOURS = NEIGHBOUR_COUNTS[-1] + _LARGEST_CLUMP
+_LEAP = 3  # In squared distance.
 _STEP = 1.45
 _HIGHEST_RECALL = 0.997
 _STANDARD_ERRORS = 2
@@ -38,6 +41,15 @@ def informative(queries: Array, truth: Array) -> Array:
     return np.asarray(truth[:, NEIGHBOUR_COUNTS[0]] > resolution)
 
 
+def _own_counts(truth: Array) -> Array:
+    """Count each query's row and its near-copies: those before the last leap in distance.
+
+    A new query has no such clump to make its search easy, so finding it earns no recall.
+    """
+    leaps = truth[:, 1 : _LARGEST_CLUMP + 1] > _LEAP * truth[:, :_LARGEST_CLUMP]
+    return np.maximum((leaps * np.arange(1, _LARGEST_CLUMP + 1)).max(axis=1), 1)
+
+
 def _cost(found: Found, rows: Array, width: int) -> float:
     """Model the time from the work done. A clock would make the same seed give another index."""
     groups, blocks, reranked = np.divide(found.work, len(found.ids))
@@ -53,9 +65,12 @@ def calibrate(search: Search, truth: Array, rows: Array, width: int, k: int) -> 
     The curve ends where an exact scan would be cheaper.
     """
 
+    own = _own_counts(truth)
+    limits = np.take_along_axis(truth, own[:, None] + k - 1, axis=1)
+
     def trial(count: int, widths: Array) -> tuple[Array, float]:
-        found = search(count, k + 1, np.rint(widths).astype(np.int64))
-        hits = (found.distances <= truth[:count, k, None]).sum(axis=1) - 1
+        found = search(count, k + int(own[:count].max()), np.rint(widths).astype(np.int64))
+        hits = ((found.distances <= limits[:count]).sum(axis=1) - own[:count]).clip(0, k)
         return hits / k, _cost(found, rows, width)
 
     n_measuring, n_choosing = (min(count, len(truth)) for count in _QUERIES[k])
@@ -84,6 +99,8 @@ def _effort_on(curve: Array, recall: float) -> Array:
 
 def effort_for(curves: list[Array], k: float, recall: float) -> Effort | None:
     """Return the effort for k neighbours, or None if only an exact scan is known to suffice."""
+    if recall > _HIGHEST_RECALL:
+        return None
     few, many = NEIGHBOUR_COUNTS
     logs = _effort_on(curves[0], recall)
     if k > few:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from etree.arrayfile import Arrays, expect, group_of, prefixed
-from etree.calibration import COST, NEIGHBOUR_COUNTS, SAMPLE_ROWS, calibrate, informative
+from etree.calibration import COST, NEIGHBOUR_COUNTS, SAMPLE_ROWS, TRUE_NEIGHBOURS, calibrate, informative
 from etree.codebook import Codebook, refine
 from etree.codes import Table, check_table, pack, stack
 from etree.distance import squared_distance
@@ -69,7 +69,7 @@ def _choose_width(rows: Array, queries: Array, neighbours: Array, origin: Array,
 
     Each width is tried on the task itself, of picking a query's 10 nearest from its 100 nearest.
     """
-    others = rows[neighbours[:, 1:]] - origin
+    others = rows[neighbours[:, 1 : NEIGHBOUR_COUNTS[-1] + 1]] - origin
     coordinates = others @ axes
     kept = np.cumsum(coordinates**2, axis=2)
     dropped = (others**2).sum(axis=2, keepdims=True) - kept
@@ -138,7 +138,7 @@ def build_partition(rows: Array, rng: np.random.Generator, n_jobs: int) -> Parti
     order = rng.permutation(len(rows))
     n_held_out = min(SAMPLE_ROWS, len(rows) // 4)
     queries = rows[order[:n_held_out]].astype(np.float32)
-    truth, neighbours = exact_search(rows, queries, NEIGHBOUR_COUNTS[-1] + 1, n_jobs=n_jobs)
+    truth, neighbours = exact_search(rows, queries, TRUE_NEIGHBOURS, n_jobs=n_jobs)
     useful = informative(queries, truth)
     if useful.sum() < _FEWEST_QUERIES:
         return None

@@ -14,7 +14,6 @@ from cbir.errors import CbirError
 from cbir.images.load import Picture, load
 from cbir.retrieval.query import Query, describe, from_rows
 from cbir.retrieval.view import View
-from cbir.store.catalogue import hash_of
 from cbir.work import Progress, in_batches
 from etree.jit import Array
 
@@ -104,6 +103,15 @@ def _links(view: View, rows: Array, among: Array, crops: bool, n_jobs: int, prog
     return list(in_batches(confirm, rows if features else [], n_jobs, progress, stage, _BATCH))
 
 
+def _identity(path: str) -> object:
+    """Return what all names of one file share; None if it has gone meanwhile."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return (status.st_dev, status.st_ino) if status.st_ino else path
+
+
 def _distinct_files(view: View, rows: list[int]) -> list[str]:
     """Return the paths, the largest picture first, without second names for one file."""
     files = view.catalogue.files[view.positions[rows]]
@@ -115,28 +123,14 @@ def _distinct_files(view: View, rows: list[int]) -> list[str]:
     )
     paths: dict[object, str] = {}
     for *_, path in sorted(sizes):
-        status = os.stat(path)
-        paths.setdefault((status.st_dev, status.st_ino) if status.st_ino else path, path)
-    return list(paths.values())
+        paths.setdefault(_identity(path), path)
+    return [path for identity, path in paths.items() if identity]
 
 
 def _unedited(view: View) -> Array:
     """Mask the rows whose files still have the content that was indexed."""
-    catalogue, mask = view.catalogue, view.present.copy()
-
-    def is_same(position: int) -> bool:
-        try:
-            status = os.stat(catalogue.paths[position])
-        except OSError:
-            return False
-        untouched = [status.st_size, status.st_mtime_ns, status.st_ctime_ns] == catalogue.files["stamp"][
-            position, :3
-        ].tolist()
-        return untouched or hash_of(catalogue.paths[position]) == tuple(
-            catalogue.files["hash"][position].tolist()
-        )
-
-    mask[mask] = list(map(functools.cache(is_same), view.positions[mask].tolist()))
+    mask = view.present.copy()
+    mask[mask] = list(map(functools.cache(view.catalogue.is_unchanged), view.positions[mask].tolist()))
     return mask
 
 
@@ -213,5 +207,5 @@ def find_pairs(
     return [
         Duplicates([other, indexed], kind)
         for other, indexed, kind in pairs
-        if not os.path.samefile(other, indexed)
+        if _identity(other) != _identity(indexed)
     ]

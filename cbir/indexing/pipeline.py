@@ -12,7 +12,8 @@ from cbir.indexing.extract import Control, Extracted, Job, Recipe, extract_segme
 from cbir.indexing.generation import is_due, renew
 from cbir.indexing.merge import merge_segments
 from cbir.store.catalogue import State
-from cbir.store.labels import MAX_LABEL_LENGTH, Source, clean_labels, editing_labels
+from cbir.store.labels import MAX_LABEL_LENGTH, clean_labels
+from cbir.store.shelf import read_data
 from cbir.store.writer import Writer
 from cbir.work import Progress, Workers
 from etree.jit import Array
@@ -27,13 +28,25 @@ def _recipe(writer: Writer) -> Recipe:
     return Recipe(writer.folder, list(writer.features.values()), dict(manifest.models), list(manifest.frozen))
 
 
-def unfinished(writer: Writer) -> Array:
-    """Mask the present files that have not been read, or whose rows lack a feature."""
-    keys, files = _recipe(writer).all_keys(), writer.catalogue.files
-    lacking = [not keys <= segment.files.keys() for segment in writer.manifest.segments]
-    owners = writer.catalogue.owners[np.repeat(np.array(lacking, bool), np.diff(writer.starts))]
-    unread = np.isin(files["state"], [State.PENDING, State.BLOCKED])
-    return np.asarray((unread | np.isin(files["id"], owners)) & (files["missing"] == 0))
+def _lacking_segments(writer: Writer) -> Array:
+    keys = _recipe(writer).all_keys()
+    return np.array([not keys <= segment.files.keys() for segment in writer.manifest.segments], bool)
+
+
+def lacking_rows(writer: Writer) -> Array:
+    """Mask the present rows that lack a feature."""
+    return np.repeat(_lacking_segments(writer), np.diff(writer.starts)) & writer.catalogue.present_rows()
+
+
+def _unfinished(writer: Writer, file_ids: Array) -> Array:
+    """Return those of the files that have not been read, or whose rows lack a feature."""
+    catalogue = writer.catalogue
+    unread = np.isin(catalogue.files["state"][catalogue.positions(file_ids)], [State.PENDING, State.BLOCKED])
+    lacking = np.isin(file_ids, catalogue.owners[lacking_rows(writer)])
+    for number in np.flatnonzero(_lacking_segments(writer)) if lacking.any() else ():
+        for name in writer.manifest.segments[number].files.values():  # Their codes will be copied.
+            read_data(writer.folder, name, verify=True)
+    return np.sort(file_ids[unread | lacking])
 
 
 class Pipeline:
@@ -47,9 +60,9 @@ class Pipeline:
         self._unsaved = False
 
     def run(self, file_ids: Array) -> None:
-        """Extract these files and bring the index into shape. On Ctrl-C, keep what is done."""
+        """Extract what these scanned files need, and tidy up. On Ctrl-C, keep what is done."""
         # In random order, the first files make a fair sample for the vocabularies.
-        self._queue.extend(np.random.default_rng(0).permutation(file_ids).tolist())
+        self._queue.extend(np.random.default_rng(0).permutation(_unfinished(self._writer, file_ids)).tolist())
         try:
             self._fit(at_end=False)
             self._extract()
@@ -140,23 +153,15 @@ class Pipeline:
         catalogue, outcomes = self._writer.catalogue, result.outcomes
         ids = np.array([outcome.file_id for outcome in outcomes], np.int64)
         positions = catalogue.positions(ids)
-        rewritten = catalogue.files["hash"][positions].any()
-        if rewritten or any(outcome.keywords for outcome in outcomes):
-            with editing_labels(
-                self._writer.folder, ids, [catalogue.paths[at] for at in positions]
-            ) as labels:
-                keywords = {
-                    outcome.file_id: clean_labels(
-                        word for word in outcome.keywords if len(word) <= MAX_LABEL_LENGTH
-                    )
-                    for outcome in outcomes
-                    if outcome.state == State.INDEXED
-                }
-                labels.replace(Source.EMBEDDED, keywords)
         catalogue.release_rows(ids)
         for at, outcome in zip(positions, outcomes, strict=True):
-            for column in ("state", "hash", "size", "region"):
-                catalogue.files[column][at] = getattr(outcome, column)
+            catalogue.files["state"][at] = outcome.state
+            if outcome.state == State.INDEXED:  # Otherwise the old hash can still trace a move.
+                if outcome.keywords or catalogue.files["hash"][at].any():
+                    short = (word for word in outcome.keywords if len(word) <= MAX_LABEL_LENGTH)
+                    self._writer.keywords[outcome.file_id] = clean_labels(short)
+                for column in ("hash", "size", "region"):
+                    catalogue.files[column][at] = getattr(outcome, column)
             catalogue.reasons.pop(outcome.file_id, None)
             if outcome.state in (State.SKIPPED, State.BLOCKED):
                 catalogue.reasons[outcome.file_id] = outcome.reason

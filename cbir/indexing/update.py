@@ -8,7 +8,7 @@ import numpy as np
 
 from cbir.errors import UsageError
 from cbir.images.walk import SEPARATOR, Exclusions, Found, absolute, find_files, is_reached
-from cbir.indexing.pipeline import Pipeline, unfinished
+from cbir.indexing.pipeline import Pipeline, lacking_rows
 from cbir.indexing.reconcile import Changes, apply_changes, reconcile
 from cbir.labels.attach import attach_labels
 from cbir.labels.files import LabelRow
@@ -107,7 +107,10 @@ def update(
     """
     catalogue, manifest = writer.catalogue, writer.manifest
     was_missing = catalogue.files["missing"].copy()
-    found, changes = _scan(writer, _roots_to_scan(writer, paths), n_jobs, progress)
+    roots = _roots_to_scan(writer, paths)
+    if lacking_rows(writer).any():  # A new feature serves only once every folder has it.
+        roots = list(dict.fromkeys([*roots, *map(os.fsencode, manifest.roots)]))
+    found, changes = _scan(writer, roots, n_jobs, progress)
     n_known = len(catalogue.paths)
     apply_changes(catalogue, changes, found.files, manifest.next_id)
     manifest.next_id += len(changes.new)
@@ -127,12 +130,13 @@ def update(
     _forget_empty(writer)
 
     report = UpdateReport(missing=int(np.isin(gone, catalogue.files["id"]).sum()))
-    if workers and (altered or writer.has_new_settings()):
+    has_new_settings = bool(workers) and writer.has_new_settings()  # As after the index has moved.
+    if workers and (altered or has_new_settings):
         writer.commit()  # Ids are now fixed, so labels can refer to them.
-    if label_rows or manifest.labels_from_folders or changes.moved:
+    if label_rows or manifest.labels_from_folders or changes.moved or has_new_settings:
         report.labelled, report.unmatched = attach_labels(writer, label_rows, save=workers is not None)
     if workers:
-        Pipeline(writer, workers, n_jobs, progress).run(catalogue.files["id"][unfinished(writer)])
+        Pipeline(writer, workers, n_jobs, progress).run(ids)
 
     positions = catalogue.positions(ids)
     states = catalogue.files["state"][positions]

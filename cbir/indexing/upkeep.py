@@ -10,14 +10,13 @@ import numpy as np
 from cbir.errors import StoreError, UsageError
 from cbir.features.base import Feature
 from cbir.features.registry import restore_features
-from cbir.images.walk import SEPARATOR, Exclusions, absolute, find_files
+from cbir.images.walk import Exclusions, absolute, find_files
 from cbir.indexing.merge import merge_segments
 from cbir.store.cache import CACHE
 from cbir.store.catalogue import Catalogue, State
 from cbir.store.labels import Labels, editing_labels
 from cbir.store.manifest import Manifest, read_manifest
 from cbir.store.shelf import read_data
-from cbir.store.snapshot import is_under
 from cbir.store.writer import Writer
 from cbir.work import Progress
 from etree.arrayfile import StrPath
@@ -65,12 +64,11 @@ def _scan_roots(writer: Writer) -> tuple[set[bytes], list[str]]:
     known = set(writer.catalogue.paths)
     found = find_files(roots, Exclusions(writer.manifest.excludes), known, os.fsencode(writer.folder))
     there = known.intersection(found.files)
+    folders = [root for root in writer.manifest.roots if root.endswith(os.sep)]
     absent = [
-        os.fsdecode(root)
-        for root in roots
-        if root.endswith(SEPARATOR)
-        and not any(is_under(path, root) for path in there)
-        and any(is_under(path, root) for path in known)
+        root
+        for root, held in zip(folders, writer.catalogue.under(folders), strict=True)
+        if held and there.isdisjoint(writer.catalogue.paths[at] for at in held)
     ]
     return there, absent + [os.fsdecode(path) for path in found.problems if os.path.isdir(path)]
 
@@ -83,6 +81,21 @@ def _refuse_absent(absent: list[str], action: str) -> None:
         )
 
 
+def _bequeath(writer: Writer, leaving: Array) -> None:
+    """Pass labels to identical files that stay: a library is often moved by copying it first."""
+    files = writer.catalogue.files
+    staying = files[~leaving & (files["state"] == State.INDEXED)]
+    heirs = dict(zip(map(bytes, staying["hash"]), staying["id"].tolist(), strict=True))
+    with editing_labels(writer.folder, files["id"], writer.catalogue.paths) as labels:
+        inherited: dict[int, list[str]] = {}
+        for file in files[leaving & np.isin(files["id"], labels.files())]:
+            if (heir := heirs.get(bytes(file["hash"]))) is not None:
+                inherited[heir] = sorted({*inherited.get(heir, labels.of(heir)), *labels.of(file["id"])})
+                if caption := labels.captions.get(file["id"]):
+                    labels.captions.setdefault(heir, caption)
+        labels.assign(inherited)
+
+
 def prune(writer: Writer, force: bool, n_jobs: int, progress: Progress) -> int:
     """Forget the files that an update marked as missing and that still are; return how many."""
     there, absent = _scan_roots(writer)
@@ -92,6 +105,7 @@ def prune(writer: Writer, force: bool, n_jobs: int, progress: Progress) -> int:
     back = [holders[path] for path in there]
     mask = catalogue.files["missing"] == 1
     mask[back] = False
+    _bequeath(writer, mask)
     return _drop(writer, mask, n_jobs, progress)
 
 
@@ -133,9 +147,11 @@ def _from_labels(folder: Path, manifest: Manifest, own_features: Sequence[Featur
     catalogue = Catalogue()
     catalogue.append(np.array(list(paths), np.int64), list(paths.values()))
     catalogue.files["missing"] = 1
-    manifest.segments, manifest.home = [], os.fspath(folder)
+    manifest.segments = []
     manifest.next_id = max(manifest.next_id, max(paths, default=-1) + 1)
-    return Writer(folder, manifest, catalogue, restore_features(manifest.features, own_features))
+    writer = Writer(folder, manifest, catalogue, restore_features(manifest.features, own_features))
+    writer.follow_move()
+    return writer
 
 
 def clear(writer: Writer, force: bool) -> None:

@@ -60,8 +60,12 @@ def _layout(lines: list[str], bare_column: str) -> tuple[str, int, dict[str, int
 def _table_records(text: str, bare_column: str) -> Iterator[tuple[int, dict[str, Any]]]:
     lines = list(io.StringIO(text, newline=""))
     delimiter, skipped, columns, width = _layout(lines, bare_column)
-    # Tab-separated captions hold stray quotes; with commas, an open quote would swallow rows.
-    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=delimiter != "\t")
+    # With no header it is ImageCLEF's form, where a quote is an ordinary character.
+    quote = '"' if skipped else None
+    reader = csv.reader(
+        lines[skipped:], delimiter=delimiter, quotechar=quote, skipinitialspace=True, strict=True
+    )
+    header = lines[skipped - 1].strip() if skipped else None  # Joined files repeat it.
     try:
         for cells in reader:
             number = skipped + reader.line_num
@@ -73,7 +77,7 @@ def _table_records(text: str, bare_column: str) -> Iterator[tuple[int, dict[str,
                     f"and quote text that holds {delimiter!r}"
                 )
             cells += [""] * (width - len(cells))
-            if any(map(str.strip, cells)) and _find_columns(cells) != columns:
+            if any(map(str.strip, cells)) and lines[number - 1].strip() != header:
                 yield number, {field: from_cell(cells[place]) for field, place in columns.items()}
     except csv.Error as error:
         raise CbirError(f"line {skipped + reader.line_num}: {error}; is a quote left open?") from error

@@ -35,4 +35,5 @@ def thumbnail(view: View, cache: Cache, item: Item, side: int) -> bytes:
         except OSError as error:
             raise ImageError(f"cannot read {view.path(row)}: {error.strerror}") from error
 
-    return cache.file(f"{np.asarray(content).tobytes().hex()}-{time or 0}-{side}.jpg", make)
+    name = f"{np.asarray(content).tobytes().hex()}-{time or 0}-{side}.jpg"
+    return cache.file(name, make, keep=lambda: view.catalogue.is_unchanged(view.positions[row]))

@@ -1,14 +1,16 @@
 """The catalogue: every file that the index knows, and which of them owns each row."""
 
+import bisect
 import enum
 import hashlib
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import IO, Self, SupportsIndex
 
 import numpy as np
 
-from cbir.images.walk import Stamp
+from cbir.images.walk import SEPARATOR, Stamp
 from cbir.store.strings import pack_bytes, pack_texts, unpack_bytes, unpack_texts
 from etree.arrayfile import Arrays, expect
 from etree.jit import Array
@@ -84,6 +86,14 @@ class Catalogue:
             positions |= {self.paths[at]: at for at in np.flatnonzero(self.files["missing"] == 0).tolist()}
         return positions
 
+    def under(self, roots: list[str]) -> Iterator[list[int]]:
+        """Yield the positions of the files that each root is, or holds if it ends in a separator."""
+        order = sorted(range(len(self.paths)), key=self.paths.__getitem__) if roots else []
+        ordered = [self.paths[at] for at in order]
+        for root in map(os.fsencode, roots):
+            beyond = root[:-1] + bytes([root[-1] + 1]) if root.endswith(SEPARATOR) else root + b"\0"
+            yield order[bisect.bisect_left(ordered, root) : bisect.bisect_left(ordered, beyond)]
+
     def present_rows(self) -> Array:
         """Mask the rows whose file was there at the last scan."""
         return np.isin(self.owners, self.files["id"][self.files["missing"] == 0])
@@ -105,6 +115,16 @@ class Catalogue:
         for file_id in dropped.tolist():
             self.reasons.pop(file_id, None)
         self.files, self.paths = self.files[~mask], [self.paths[at] for at in np.flatnonzero(~mask)]
+
+    def is_unchanged(self, position: int) -> bool:
+        """Say whether a file is there, with the content that was indexed."""
+        try:
+            stamp = Stamp.of(os.stat(self.paths[position]))
+        except OSError:
+            return False
+        file = self.files[position]
+        untouched = file["state"] == State.INDEXED and list(stamp[:3]) == file["stamp"][:3].tolist()
+        return bool(untouched or hash_of(self.paths[position]) == tuple(file["hash"].tolist()))
 
     def path(self, position: SupportsIndex) -> str:
         """Return a file's path as text."""

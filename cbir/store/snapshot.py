@@ -10,7 +10,6 @@ import numpy as np
 
 from cbir.features.base import Feature
 from cbir.features.registry import restore_features
-from cbir.images.walk import SEPARATOR
 from cbir.store.catalogue import Catalogue
 from cbir.store.manifest import DATA, Manifest
 from cbir.store.shelf import Shelf, ShelfFile, interpreting, read_data
@@ -37,8 +36,7 @@ class Snapshot:
             with interpreting(folder / DATA / manifest.catalogue):
                 catalogue = Catalogue.from_arrays(arrays, sum(segment.size for segment in manifest.segments))
         snapshot = cls(folder, manifest, catalogue, restore_features(manifest.features, own_features))
-        if manifest.home != os.fspath(folder):
-            snapshot._follow_move()
+        snapshot.follow_move()
         return snapshot
 
     @property
@@ -59,27 +57,27 @@ class Snapshot:
         }
         return Shelf(self.folder, segment.size, tuple(files.items()))
 
-    def _follow_move(self) -> None:
+    def follow_move(self) -> None:
         """Rewrite the paths of each library that has moved together with the index."""
-        old_home, paths = os.fsencode(self.manifest.home), self.catalogue.paths
-        for number, root in enumerate(map(os.fsencode, self.manifest.roots)):
-            if os.path.splitdrive(root)[0] != os.path.splitdrive(old_home)[0]:
+        manifest, paths = self.manifest, self.catalogue.paths
+        if manifest.home == os.fspath(self.folder):
+            return
+        renamed: dict[int, bytes] = {}
+        for number, inside in enumerate(self.catalogue.under(manifest.roots)):
+            root = manifest.roots[number]
+            if os.path.splitdrive(root)[0] != os.path.splitdrive(manifest.home)[0]:
                 continue
-            moved = os.path.normpath(os.path.join(os.fsencode(self.folder), os.path.relpath(root, old_home)))
-            moved += SEPARATOR * root.endswith(SEPARATOR)
-            inside = [at for at, path in enumerate(self.catalogue.paths) if is_under(path, root)]
-            renamed = {at: moved + self.catalogue.paths[at][len(root) :] for at in inside}
-            if any(self._is_there(at, renamed[at]) for at in inside[:: len(inside) // _PROBES + 1]):
-                paths = [renamed.get(at, path) for at, path in enumerate(paths)]
-                self.manifest.roots[number] = os.fsdecode(moved)
-        self.catalogue.paths, self.manifest.home = paths, os.fspath(self.folder)
+            moved = os.path.normpath(self.folder / os.path.relpath(root, manifest.home))
+            moved = os.path.join(moved, "") if root.endswith(os.sep) else moved
+            prefix, cut = os.fsencode(moved), len(os.fsencode(root))
+            if any(
+                self._is_there(at, prefix + paths[at][cut:]) for at in inside[:: len(inside) // _PROBES + 1]
+            ):
+                renamed |= {at: prefix + paths[at][cut:] for at in inside}
+                manifest.roots[number] = moved
+        self.catalogue.paths = [renamed.get(at, path) for at, path in enumerate(paths)]
+        manifest.home = os.fspath(self.folder)
 
     def _is_there(self, position: int, path: bytes) -> bool:
-        return bool(
-            os.path.isfile(path) and os.path.getsize(path) == self.catalogue.files["stamp"][position, 0]
-        )
-
-
-def is_under(path: bytes, root: bytes) -> bool:
-    """Say whether a path is the root file, or lies in the root folder, which ends in a separator."""
-    return path.startswith(root) if root.endswith(SEPARATOR) else path == root
+        size = self.catalogue.files["stamp"][position, 0]  # Unknown in a salvaged catalogue.
+        return os.path.isfile(path) and size in (0, os.path.getsize(path))

@@ -5,15 +5,17 @@ import os
 import re
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import filelock
 import numpy as np
 
 from cbir.errors import StoreError
+from cbir.store.labels import Source, editing_labels
 from cbir.store.manifest import DATA, DATA_FILE, Manifest, Segment, read_manifest
 from cbir.store.shelf import write_data
-from cbir.store.snapshot import Snapshot, is_under
+from cbir.store.snapshot import Snapshot
 from etree.jit import Array
 from etree.threads import deferred_interrupt
 
@@ -59,10 +61,12 @@ def create_store(folder: Path, manifest: Manifest) -> None:
         (folder / DATA).mkdir()
 
 
+@dataclass
 class Writer(Snapshot):
     """A snapshot that may be changed and committed, by the holder of the lock."""
 
-    _next_checkpoint = 0.0
+    keywords: dict[int, list[str]] = field(default_factory=dict)  # Embedded ones, not yet saved.
+    _next_checkpoint: float = 0.0
 
     def checkpoint(self) -> None:
         """Commit, unless that was done a moment ago."""
@@ -72,24 +76,26 @@ class Writer(Snapshot):
     def commit(self) -> None:
         """Make the present state the index's. Readers see all of it or none."""
         with deferred_interrupt():
+            if self.keywords:
+                with editing_labels(self.folder, self.catalogue.files["id"], self.catalogue.paths) as labels:
+                    labels.replace(Source.EMBEDDED, self.keywords)
+                self.keywords = {}
             (self.folder / DATA).mkdir(exist_ok=True)
             self.manifest.catalogue = write_data(self.folder, self.catalogue.to_arrays())
-            before = _files_in_use(self.folder)
+            before = _on_disk(self.folder).files()
             self.manifest.write(self.folder)
             self._delete(before - self.manifest.files())
         self._next_checkpoint = time.monotonic() + _CHECKPOINT_SECONDS
 
     def has_new_settings(self) -> bool:
         """Say whether the manifest differs from the one on disk."""
-        return self.manifest != Manifest.parse(read_manifest(self.folder), self.folder)
+        return self.manifest != _on_disk(self.folder)
 
     def forget_absent_roots(self) -> None:
         """Stop scanning roots that are gone and of which no file is remembered."""
-        self.manifest.roots = [
-            root
-            for root, encoded in zip(self.manifest.roots, map(os.fsencode, self.manifest.roots), strict=True)
-            if os.path.exists(root) or any(is_under(path, encoded) for path in self.catalogue.paths)
-        ]
+        absent = [root for root in self.manifest.roots if not os.path.exists(root)]
+        empty = {root for root, held in zip(absent, self.catalogue.under(absent), strict=True) if not held}
+        self.manifest.roots = [root for root in self.manifest.roots if root not in empty]
 
     def sweep(self) -> None:
         """Delete what interrupted work left behind. No task may be running."""
@@ -124,8 +130,8 @@ class Writer(Snapshot):
         self.manifest.segments = [segments[number] for number in np.flatnonzero(stays)]
 
 
-def _files_in_use(folder: Path) -> set[str]:
+def _on_disk(folder: Path) -> Manifest:
     try:
-        return Manifest.parse(read_manifest(folder), folder).files()
+        return Manifest.parse(read_manifest(folder), folder)
     except StoreError:  # A damaged manifest is being rebuilt; the sweep will find its files.
-        return set()
+        return Manifest({})

@@ -5,7 +5,7 @@ import threading
 from dataclasses import dataclass
 
 from cbir.collection import Collection
-from cbir.errors import CbirError, UsageError
+from cbir.errors import UsageError
 from cbir.retrieval.results import Hit
 
 _UPLOAD_ROOM = 256 << 20
@@ -64,5 +64,5 @@ class DuplicateSearch:
         try:
             found = collection.reporting_to(self._report).duplicates()
             self.groups = [Group(group.kind, list(map(collection.lookup, group.paths))) for group in found]
-        except (CbirError, OSError) as error:
-            self.error = str(error)
+        except Exception as error:  # Nothing else would tell the page to stop waiting.
+            self.error = str(error) or type(error).__name__

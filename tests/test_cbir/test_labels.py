@@ -54,6 +54,15 @@ def test_ambiguous_or_broken_label_files_are_explained(tmp_path, text, words):
         read_label_file(tmp_path / "labels")
 
 
+def test_no_row_is_swallowed_as_a_quotation_or_a_header(tmp_path):
+    for text in (
+        'a\t"Open\nb\tsecond"\nc\tthird',
+        "id,label\nimage_1,class_1\nid,label\nimage_2,tag\nfile3,b",
+    ):
+        (tmp_path / "labels").write_text(text)
+        assert len(read_label_file(tmp_path / "labels")) == 3
+
+
 def test_mangled_label_files_never_crash(tmp_path):
     rng = np.random.default_rng(0)
     for text in [CSV.encode(), b'{"path": "a", "labels": ["b", {"label": "c"}], "caption": "d"}\n'] * 200:

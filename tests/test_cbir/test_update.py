@@ -151,6 +151,44 @@ def test_a_feature_is_added_without_extracting_the_others(collection, photos, ex
     assert names(collection.search(photos / "3.png", 1, features="vlad", include_self=True)) == ["3"]
 
 
+def test_adding_a_feature_with_another_folder_harms_nothing(collection, photos, tmp_path):
+    (photos / "trip").rename(tmp_path / "renamed")
+    blobs(30).save(photos / "3.png")
+    report = collection.update(write_blobs(tmp_path / "more", [9]), features="hsv-blocks")
+    assert counts(report) == {"added": 1, "changed": 1, "unchanged": 2, "missing": 3}
+    assert collection.search(blobs(30), 1, features="hsv")[0].labels == ["three"]
+    assert counts(collection.update(tmp_path / "renamed")) == {"moved": 3}
+    assert collection.search(blobs(0), 1, features="hsv-blocks")[0].labels == ["zero"]
+
+
+def test_labels_survive_a_move_by_copying_first(collection, photos):
+    shutil.copytree(photos / "trip", photos / "copy")
+    collection.update()
+    shutil.rmtree(photos / "trip")
+    collection.update()
+    assert collection.prune() == 3 and collection.labels(photos / "copy/0.png") == ["zero"]
+
+
+@pytest.mark.parametrize("update_first", [False, True])
+def test_labels_survive_a_move_and_then_a_lost_catalogue(collection, photos, tmp_path, update_first):
+    moved = Collection(photos.parent.rename(tmp_path / "new") / "index.cbir")
+    if update_first:
+        moved.update()
+    shutil.rmtree(moved.path / "data")
+    moved.rebuild()
+    assert moved.labels(tmp_path / "new/photos/3.png") == ["three"]
+
+
+def test_an_edit_is_not_cached_as_the_thumbnail_of_its_old_twin(collection, photos):
+    twin = shutil.copy(photos / "3.png", photos / "twin.png")
+    collection.update()
+    blobs(30).save(twin)
+    edited, original = (
+        collection.thumbnail(collection.lookup(path).item) for path in (twin, photos / "3.png")
+    )
+    assert edited != original
+
+
 def test_a_vocabulary_grows_with_the_collection_and_then_freezes(demo, tmp_path, monkeypatch):
     monkeypatch.setattr(generation, "FULL_SAMPLE_IMAGES", 40)
     collection, paths = (

@@ -217,3 +217,10 @@ def test_bad_arguments_are_named_and_change_nothing(kind, metric, call, words):
     with pytest.raises((ValueError, TypeError), match=words):
         call(index)
     assert pickle.dumps(index) == before
+
+
+def test_clumps_of_near_copies_do_not_flatter_the_calibration():
+    rows = np.repeat(X[:1500], 12, axis=0) + 1e-3 * np.random.default_rng(0).normal(size=(18_000, 48))
+    index = TreeIndex.build(rows)
+    assert naive.recall(rows, Q, index.search(Q, recall=0.95)[1]) >= 0.94
+    assert naive.recall(rows, Q, index.search(Q, recall=1.0)[1]) == 1
