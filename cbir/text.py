@@ -11,13 +11,13 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
-def decode(data: bytes, encodings: list[str] | None = None) -> str:
-    """Decode text in whatever encoding it was saved, or in the best of those given."""
+def decode(data: bytes) -> str:
+    """Decode Unicode, or the Western code page that Excel writes. Other guesses are often wrong."""
     import charset_normalizer
 
-    text = charset_normalizer.from_bytes(data, cp_isolation=encodings).best()
+    text = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"]).best()
     if text is None:
-        raise CbirError("it is not text")
+        raise CbirError("it is not text in a known encoding; save it as UTF-8")
     return str(text)
 
 

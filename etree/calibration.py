@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from etree.exact import scan_cost
+from etree.exact import largest_batch_for
 from etree.growth import RESOLUTION
 from etree.jit import Array
 from etree.search import Found
@@ -52,7 +52,8 @@ def _own_counts(truth: Array) -> Array:
 
 def _cost(found: Found, rows: Array, width: int) -> float:
     """Model the time from the work done. A clock would make the same seed give another index."""
-    groups, blocks, reranked = np.divide(found.work, len(found.ids))
+    _, ids, _, work = found
+    groups, blocks, reranked = np.divide(work, len(ids))
     per_block = 4 + width * (0.09 if len(rows) * width < 16 << 20 else 0.2)
     per_row = 35 + 0.03 * rows.shape[1] * rows.itemsize
     return float(0.012 * rows.shape[1] * width + 40 * groups + per_block * blocks + per_row * reranked)
@@ -70,7 +71,7 @@ def calibrate(search: Search, truth: Array, rows: Array, width: int, k: int) -> 
 
     def trial(count: int, widths: Array) -> tuple[Array, float]:
         found = search(count, k + int(own[:count].max()), np.rint(widths).astype(np.int64))
-        hits = ((found.distances <= limits[:count]).sum(axis=1) - own[:count]).clip(0, k)
+        hits = ((found[0] <= limits[:count]).sum(axis=1) - own[:count]).clip(0, k)
         return hits / k, _cost(found, rows, width)
 
     n_measuring, n_choosing = (min(count, len(truth)) for count in _QUERIES[k])
@@ -81,7 +82,7 @@ def calibrate(search: Search, truth: Array, rows: Array, width: int, k: int) -> 
         assured = recalls.mean() - _STANDARD_ERRORS * recalls.std() / len(recalls) ** 0.5
         if not curve or assured > curve[-1][RECALL]:
             curve.append([assured, cost, *widths])
-        too_wide = cost > scan_cost(rows, len(rows), 1) / 2 or widths.max() > 4 * len(rows)
+        too_wide = not largest_batch_for(2 * cost, rows, len(rows)) or widths.max() > 4 * len(rows)
         if assured >= _HIGHEST_RECALL or too_wide:
             return np.array(curve)
         recall, cost = recalls[:n_choosing].mean(), trial(n_choosing, widths)[1]

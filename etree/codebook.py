@@ -10,7 +10,7 @@ from etree.exact import exact_search
 from etree.growth import Tree
 from etree.jit import Array, aligned_copy, kernel
 from etree.projection import PANEL, Projection, make_projection, principal_axes, project
-from etree.search import search
+from etree.search import EVERY_ROW, search, searchable
 from etree.threads import joined, over_slices, serial_blas
 
 _ROUTING_WIDTH = 128
@@ -30,12 +30,11 @@ class Codebook(NamedTuple):
 
         `beam` frontier nodes are opened. If they hold fewer than k leaves, the last ids are -1.
         """
+        arrays = searchable(self.table, self.projection, self.prototypes)
         widths = np.array([beam, k + 1 + beam // 4])
 
         def answer(part: slice) -> tuple[Array, Array]:
-            batch = rows[part]
-            points = batch if self.projection is None else project(self.projection, batch)
-            return search(self.table, self.prototypes, batch, points, k, widths)[:2]
+            return search(arrays, rows[part], k, widths, EVERY_ROW, 0.0)[:2]
 
         distances, leaves = joined(over_slices(answer, len(rows), n_jobs))
         return distances, leaves

@@ -25,7 +25,7 @@ _MIDDLE = np.float32(7.5)
 _STEP = 0.335  # Of the standard deviation: the best 16 even levels for a Gaussian.
 _EMPTY_LANE = 0x7F800000  # An infinite bias and a scale of zero.
 _ROUNDER = np.float32(1.5 * 2**23)  # Adding it leaves the nearest integer in the low bits.
-_LINES_AHEAD = 48
+_LINES_AHEAD = 112
 
 
 class Table(NamedTuple):

@@ -4,6 +4,8 @@ The expansion |q|^2 + |x|^2 - 2 q.x cancels badly in float32. It is used only as
 less its worst rounding error, so the result is that of a direct scan on any data.
 """
 
+import math
+
 import numpy as np
 
 from etree import simd
@@ -18,11 +20,15 @@ _FEWEST_BLAS_QUERIES = 6
 _ROWS_PER_NEIGHBOUR = 8  # With fewer, most rows would be measured directly anyway.
 
 
-def scan_cost(rows: Array, count: int, n_queries: int) -> float:
-    """Estimate the nanoseconds a query spends on `count` of the rows, in a batch of this size."""
-    reading = 3 + 0.02 * rows.shape[1] * rows.itemsize
-    multiplying = 0.25 + 0.01 * rows.shape[1] + 4 * reading / n_queries
-    return float(count * min(reading, multiplying))
+def largest_batch_for(cost: float, rows: Array, count: int) -> float:
+    """Return up to how many queries a search of `cost` nanoseconds each beats scanning `count` rows.
+
+    A scan either reads each row for each query, or multiplies and shares the reading out.
+    """
+    reading, multiplying = 3 + 0.02 * rows.shape[1] * rows.itemsize, 0.25 + 0.01 * rows.shape[1]
+    if cost > count * reading:
+        return 0
+    return 4 * reading / (cost / count - multiplying) if cost > count * multiplying else math.inf
 
 
 @inner

@@ -118,15 +118,23 @@ class FlatIndex:
         distances, ids : arrays of shape (n_queries, min(k, eligible)), 1-D for one vector
             Distances are exact and ascending.
         """
-        shards = self._shards
-        given = np.asarray(Q)
-        queries = self._space.embed(as_matrix(given[None] if given.ndim == 1 else given, "Q"), "Q")
-        k, recall = whole_number("k", k, 1), number("recall", recall, 0, 1, above=True)
-        mask, n_jobs = None if allow is None else self._mask(allow), thread_count(n_jobs)
-        results = [shard.search(queries, k, recall, mask, n_jobs) for shard in shards]
-        squared, ids = results[0] if len(results) == 1 else _best_of(results, len(queries), k)
-        distances = self._space.distances(squared)
-        return (distances[0], ids[0]) if given.ndim == 1 else (distances, ids)
+        shards, space, given = self._shards, self._space, np.asarray(Q)
+        is_one = given.ndim == 1
+        queries = space.embed(as_matrix(given[None] if is_one else given, "Q"), "Q")
+        # Usual arguments skip the calls that check them, which would cost a tenth of one query.
+        if not (
+            type(k) is type(n_jobs) is int and type(recall) is float and k > 0 < n_jobs and 0 < recall <= 1
+        ):
+            k, recall = whole_number("k", k, 1), number("recall", recall, 0, 1, above=True)
+            n_jobs = thread_count(n_jobs)
+        mask = None if allow is None else self._mask(allow)
+        if len(shards) == 1:
+            squared, ids = shards[0].search(queries, k, recall, mask, n_jobs)
+        else:
+            results = [shard.search(queries, k, recall, mask, n_jobs) for shard in shards]
+            squared, ids = _best_of(results, len(queries), k)
+        distances = space.distances(squared)
+        return (distances[0], ids[0]) if is_one else (distances, ids)
 
     def vectors(self, ids: npt.ArrayLike) -> Array:
         """Return the rows with these ids; for cosine and hellinger, in their normalised form."""

@@ -21,7 +21,7 @@ from etree.projection import (
     principal_axes,
     project,
 )
-from etree.search import Found, search
+from etree.search import EVERY_ROW, Found, search, searchable
 from etree.threads import joined, over_slices, serial_blas
 
 _ROWS_PER_LEAF = 48
@@ -80,7 +80,7 @@ def _choose_width(rows: Array, queries: Array, neighbours: Array, origin: Array,
         ranks = estimates.argsort(axis=1).argsort(axis=1)[:, : NEIGHBOUR_COUNTS[0]]
         shortlist = np.quantile(ranks, 0.98)
         if shortlist < 0.5 * others.shape[1]:  # Beyond that, rows outside the 100 would intrude.
-            scanning = width * (0.05 * len(rows) ** 0.5 + 0.012 * rows.shape[1])
+            scanning = width * (0.08 * len(rows) ** 0.5 + 0.012 * rows.shape[1])
             costs[width] = scanning + 2 * shortlist * (35 + 0.03 * rows.shape[1] * rows.itemsize)
     return min(costs, key=costs.__getitem__)
 
@@ -154,10 +154,8 @@ def build_partition(rows: Array, rng: np.random.Generator, n_jobs: int) -> Parti
     codebook = refine(tree, training, _REFINEMENT_ROUNDS, rng, n_jobs, rotated=True)
     table = _place(codebook, points, bias, rows.shape[1] >= _FEWEST_SPILLED_DIMENSIONS, n_jobs)
 
-    query_points = project(projection, queries)
-
     def try_sample(count: int, k: int, widths: Array) -> Found:
-        return search(table, rows, queries[:count], query_points[:count], k, widths)
+        return search(searchable(table, projection, rows), queries[:count], k, widths, EVERY_ROW, 0.0)
 
     curves = [calibrate(try_sample, truth, rows, projection.width, k) for k in NEIGHBOUR_COUNTS]
     return Partition(projection, table, curves)

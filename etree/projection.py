@@ -99,10 +99,9 @@ def _project_one(axes: Array, centred: Array, points: Array, row: int) -> None:
         simd.store(points, row * points.shape[1] + panel * PANEL + LANES, a1 + b1)
 
 
-@kernel
-def _project(origin: Array, axes: Array, rows: Array) -> Array:
-    points = np.empty((len(rows), len(axes) * PANEL), np.float32)
-    centred = np.empty((4, rows.shape[1]), np.float32)
+@inner
+def project_into(origin: Array, axes: Array, rows: Array, centred: Array, points: Array) -> None:
+    """Write the rows' points; `centred` is float32 room for four rows."""
     first = 0
     while first < len(rows):
         count = 4 if first + 4 <= len(rows) else 1
@@ -114,6 +113,12 @@ def _project(origin: Array, axes: Array, rows: Array) -> Array:
         else:
             _project_one(axes, centred, points, first)
         first += count
+
+
+@kernel
+def _project(origin: Array, axes: Array, rows: Array) -> Array:
+    points = np.empty((len(rows), len(axes) * PANEL), np.float32)
+    project_into(origin, axes, rows, np.empty((4, rows.shape[1]), np.float32), points)
     return points
 
 

@@ -1,28 +1,32 @@
 """The one search kernel: down a table's levels on several paths, then an exact rerank."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from etree import simd
 from etree.codes import Table, scan
 from etree.distance import offer, prefetch_row, sort_heap, squared_distance
 from etree.jit import Array, inner, kernel
+from etree.projection import Projection, project_into
 from etree.selection import STRIDE, gather, pad, rough_threshold
 from etree.simd import LANES
 
 EVERY_ROW = np.empty(0, np.bool_)
+_NO_PROJECTION = Projection(np.empty(0, np.float32), np.empty((0, 0, 0), np.float32))
+_PROJECTED_AT_ONCE = 16
 _ROWS_AHEAD = 4
 _CHOSEN, _SCORES, _VISITED, _SPARE = range(4)  # The rows of the scratch array.
 
 
-class Found(NamedTuple):
-    """What a search returns. Where it met fewer than k rows, the last ids are -1."""
+# Plain tuples: numba types those in C, and named ones two microseconds later in Python.
+Searchable = tuple[Array, ...]
+# Squared distances and ids, (n_queries, k); how many queries met too few rows, so that their last
+# ids are -1; and in all, the groups opened, blocks scanned and rows reranked.
+Found = tuple[Array, Array, int, tuple[int, int, int]]
 
-    distances: Array  # (n_queries, k) float32, squared and ascending
-    ids: Array  # (n_queries, k) int64
-    short: Array  # The queries that met fewer than k rows, or too few allowed ones.
-    work: tuple[int, int, int]  # In all: groups opened, blocks scanned, rows reranked
+
+def searchable(table: Table, projection: Projection | None, rows: Array) -> Searchable:
+    """Bundle what `search` reads. With no projection, queries are points of the table already."""
+    return (*table, *(projection or _NO_PROJECTION), rows)
 
 
 @inner
@@ -65,6 +69,8 @@ def _keep_allowed(chosen: Array, count: int, allow: Array) -> int:
 
 @inner
 def _rerank(rows: Array, queries: Array, query: int, chosen: Array, distances: Array, ids: Array) -> None:
+    for row in chosen:  # Starts every page walk at once.
+        simd.prefetch(rows, row * rows.shape[1])
     for row in chosen[:_ROWS_AHEAD]:
         prefetch_row(rows, row)
     for at in range(len(ids)):
@@ -85,23 +91,24 @@ def _count_blocks(table: Table, groups: Array) -> int:
 
 
 @kernel
-def _search(
-    arrays: tuple[Array, ...],
-    rows: Array,
-    queries: Array,
-    points: Array,
-    k: int,
-    widths: Array,
-    allow: Array,
-    least_share: float,
-) -> tuple[Array, Array, Array, tuple[int, int, int]]:
-    table = Table(*arrays)
+def search(
+    arrays: Searchable, queries: Array, k: int, widths: Array, allow: Array, least_share: float
+) -> Found:
+    """Find the k rows nearest to each query, keeping about `widths[level]` members a level.
+
+    `allow` is a mask over the rows, which should admit `least_share` of a query's shortlist.
+    """
+    table, (origin, axes, rows) = Table(*arrays[:4]), arrays[4:]
     distances, ids = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
-    short = np.empty(len(queries), np.int64)
     n_short = n_opened = n_scanned = n_reranked = 0
-    weights = np.empty(points.shape[1], np.int8)
-    scratch = np.empty((4, 8192), np.int32)
+    weights = np.empty(table.centres.shape[1], np.int8)
+    centred = np.empty((4, queries.shape[1]), np.float32)
+    points = np.empty((_PROJECTED_AT_ONCE, len(weights)), np.float32) if len(axes) else queries
+    scratch = np.empty((4, 4096), np.int32)
     for query in range(len(queries)):
+        point = query % _PROJECTED_AT_ONCE if len(axes) else query
+        if len(axes) and not point:
+            project_into(origin, axes, queries[query : query + _PROJECTED_AT_ONCE], centred, points)
         scratch[_CHOSEN, 0], count = 0, 1
         for level, wanted in enumerate(widths):
             n_blocks = _count_blocks(table, scratch[_CHOSEN, :count])
@@ -112,32 +119,12 @@ def _search(
                 scratch = larger
             n_opened += count
             n_scanned += n_blocks
-            groups = scratch[_CHOSEN, :count]
-            scan(table, groups, points, query, weights, scratch[_VISITED], scratch[_SCORES])
+            scan(table, scratch[_CHOSEN, :count], points, point, weights, scratch[_VISITED], scratch[_SCORES])
             bound = len(rows) if level == len(widths) - 1 else len(table.centres)
             count = _best_members(table, n_blocks, wanted, bound, scratch)
         kept = _keep_allowed(scratch[_CHOSEN], count, allow) if len(allow) else count
-        short[n_short] = query
-        n_short += kept < max(k, least_share * count)
+        kept = kept if kept >= least_share * count else 0
+        n_short += kept < k
         n_reranked += kept
         _rerank(rows, queries, query, scratch[_CHOSEN, :kept], distances[query], ids[query])
-    return distances, ids, short[:n_short], (n_opened, n_scanned, n_reranked)
-
-
-def search(
-    table: Table,
-    rows: Array,
-    queries: Array,
-    points: Array,
-    k: int,
-    widths: Array,
-    allow: Array = EVERY_ROW,
-    least_share: float = 0.0,
-) -> Found:
-    """Find the k rows nearest to each query, keeping about `widths[level]` members a level.
-
-    `points` are the queries in the table's coordinates; `allow` is a mask over the rows, which
-    should admit at least `least_share` of a query's shortlist.
-    """
-    # numba types a plain tuple in C, and a named one two microseconds later in Python.
-    return Found(*_search(tuple(table), rows, queries, points, k, widths, allow, least_share))
+    return distances, ids, n_short, (n_opened, n_scanned, n_reranked)

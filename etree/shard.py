@@ -2,20 +2,33 @@
 
 import functools
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from etree.arrayfile import Arrays, expect, group_of, prefixed
-from etree.calibration import Effort, effort_for
-from etree.exact import exact_search, scan_cost
+from etree.calibration import effort_for
+from etree.exact import exact_search, largest_batch_for
 from etree.jit import Array
 from etree.partition import Partition
-from etree.projection import project
-from etree.search import EVERY_ROW, search
+from etree.search import EVERY_ROW, Searchable, search, searchable
 from etree.threads import joined, over_slices
 
 _WIDENING = 4
-_REMEMBERED_EFFORTS = 64
+_CAUTION = 1.3  # Near a tie the exact scan wins, as its cost is surer.
+_QUERIES_A_TASK = 256
+_REMEMBERED_PLANS = 64
+
+
+class _Plan(NamedTuple):
+    largest_batch: float  # Larger ones are scanned exactly.
+    arrays: Searchable
+    widths: Array
+    least_share: float
+
+
+def _search_slice(plan: _Plan, queries: Array, k: int, allow: Array, part: slice) -> tuple[Array, Array]:
+    return search(plan.arrays, queries[part], k, plan.widths, allow, plan.least_share)[:2]
 
 
 @dataclass(frozen=True)
@@ -26,7 +39,7 @@ class Shard:
     ids: Array  # (n_rows,) int64, rising
     partition: Partition | None
     alive: Array | None = None  # None until a row is removed.
-    _efforts: dict[tuple[float, float], Effort | None] = field(default_factory=dict, compare=False)
+    _plans: dict[tuple[int, int, float, int], _Plan] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.ids) if self.alive is None else int(np.count_nonzero(self.alive))
@@ -47,51 +60,61 @@ class Shard:
     ) -> tuple[Array, Array]:
         """Return squared distances and ids of up to k rows a query. `allow` is over ids."""
         mask, count = self.alive, len(self.ids)
-        first, gapless = self.ids.item(0), self._gapless
         if allow is not None:
-            mask = allow[first : first + count] if gapless else allow[self.ids]
+            mask = allow[self.ids[0] : self.ids[-1] + 1] if self._gapless else allow[self.ids]
             mask = mask if self.alive is None else mask & self.alive
-        if mask is not None:
-            count = int(np.count_nonzero(mask))
-        if not count:
+        if mask is not None and not (count := int(np.count_nonzero(mask))):
             return np.empty((len(queries), 0), np.float32), np.empty((len(queries), 0), np.int64)
-        k, share = min(k, count), count / len(self.ids)
-        # The k nearest allowed rows are expected among this many nearest rows of any kind.
-        reach = k / share * (1.5 - share / 2)
-        distances, rows = self._search(queries, k, reach, recall, mask, count, n_jobs)
-        return distances, rows if gapless and not first else self.ids[rows]
+        distances, rows = self._search(queries, k if k < count else count, 1, recall, mask, count, n_jobs)
+        return distances, rows if self._counts_from_zero else self.ids[rows]
 
-    def _effort(self, reach: float, recall: float) -> Effort | None:
-        if self.partition is None:
-            return None
-        effort = self._efforts.get((reach, recall))
-        if effort is None:
-            if len(self._efforts) > _REMEMBERED_EFFORTS:
-                self._efforts.clear()
-            effort = self._efforts[reach, recall] = effort_for(self.partition.curves, reach, recall)
-        return effort
+    @functools.cached_property
+    def _counts_from_zero(self) -> bool:
+        return bool(self.ids[-1] == len(self.ids) - 1)
+
+    def _plan(self, k: int, widening: int, recall: float, count: int) -> _Plan:
+        share = count / len(self.ids)
+        # The k nearest allowed rows are expected among this many nearest rows of any kind.
+        reach = widening * k / share * (1.5 - share / 2)
+        if not self.partition or not (effort := effort_for(self.partition.curves, reach, recall)):
+            return _Plan(-1, (), self.ids, 0)
+        arrays = searchable(self.partition.table, self.partition.projection, self.rows)
+        # Where allowed rows are rarer around a query than elsewhere, this effort proves nothing.
+        return _Plan(
+            largest_batch_for(_CAUTION * effort.cost, self.rows, count),
+            arrays,
+            effort.widths,
+            0.75 * k / reach,
+        )
 
     def _search(
-        self, queries: Array, k: int, reach: float, recall: float, mask: Array | None, count: int, n_jobs: int
+        self,
+        queries: Array,
+        k: int,
+        widening: int,
+        recall: float,
+        mask: Array | None,
+        count: int,
+        n_jobs: int,
     ) -> tuple[Array, Array]:
-        partition, effort = self.partition, self._effort(reach, recall)
-        if not partition or not effort or 1.3 * effort.cost > scan_cost(self.rows, count, len(queries) or 1):
-            subset = None if mask is None else np.flatnonzero(mask)
-            return exact_search(self.rows, queries, k, subset, n_jobs)
-
-        # Where allowed rows are rarer around a query than elsewhere, this effort proves nothing.
-        allow, least_share = EVERY_ROW if mask is None else mask, 0.75 * k / reach
-
-        def answer(part: slice) -> tuple[Array, Array, Array]:
-            batch = queries[part]
-            points = project(partition.projection, batch)
-            found = search(partition.table, self.rows, batch, points, k, effort.widths, allow, least_share)
-            return (found.distances, found.ids, found.short + part.start if part.start else found.short)
-
-        distances, rows, short = joined(over_slices(answer, len(queries), n_jobs))
-        if len(short):
-            wider = self._search(queries[short], k, reach * _WIDENING, recall, mask, count, n_jobs)
-            distances[short], rows[short] = wider
+        if (plan := self._plans.get(key := (k, widening, recall, count))) is None:
+            if len(self._plans) > _REMEMBERED_PLANS:
+                self._plans.clear()
+            plan = self._plans[key] = self._plan(*key)
+        largest_batch, arrays, widths, least_share = plan
+        if len(queries) > largest_batch:
+            return exact_search(self.rows, queries, k, None if mask is None else np.flatnonzero(mask), n_jobs)
+        allow = EVERY_ROW if mask is None else mask
+        if len(queries) == 1:
+            distances, rows, any_short, _ = search(arrays, queries, k, widths, allow, least_share)
+        else:
+            task = functools.partial(_search_slice, plan, queries, k, allow)
+            distances, rows = joined(over_slices(task, len(queries), n_jobs, _QUERIES_A_TASK))
+            any_short = True
+        if any_short and len(short := np.flatnonzero(rows[:, -1] < 0)):
+            distances[short], rows[short] = self._search(
+                queries[short], k, widening * _WIDENING, recall, mask, count, n_jobs
+            )
         return distances, rows
 
     def to_arrays(self) -> Arrays:

@@ -10,17 +10,18 @@ METRICS = ("euclidean", "cosine", "hellinger")
 LARGEST_VALUE = 1e16  # Squared distances must fit float32.
 _EUCLIDEAN, _COSINE, _HELLINGER = range(3)
 _FEWEST_ROWS_FOR_ORIGIN = 16
+_FLOAT32 = np.dtype(np.float32)
 
 
 def as_matrix(vectors: Any, name: str) -> Array:
     """Return vectors as a matrix of the kind that kernels take, copying only if it is not."""
     matrix = np.asarray(vectors)
+    if matrix.dtype is _FLOAT32 and matrix.ndim == 2 and matrix.size and matrix.flags.carray:
+        return matrix
     if matrix.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be a dense array of real numbers, not of {matrix.dtype}")
     if matrix.ndim != 2 or not matrix.shape[1]:
         raise ValueError(f"{name} must have the shape (n_rows, n_dimensions), not {matrix.shape}")
-    if matrix.dtype == np.float32 and matrix.flags.carray:
-        return matrix
     return np.require(matrix, "f4" if np.can_cast(matrix.dtype, np.float32) else "f8", ["C", "A", "W"])
 
 
@@ -47,6 +48,15 @@ def _embed(matrix: Array, metric: int, origin: Array, unit: float) -> tuple[Arra
         if n_bad or not scale:
             return rows, row
     return rows, -1
+
+
+@kernel
+def _finish(squared: Array, metric: int, unit: float) -> None:
+    factor = np.float32(unit if metric == _EUCLIDEAN else unit / np.sqrt(2))
+    for row in range(len(squared)):
+        for column in range(squared.shape[1]):
+            value = squared[row, column]
+            squared[row, column] = value * factor**2 if metric == _COSINE else np.sqrt(value) * factor
 
 
 class Space(NamedTuple):
@@ -99,11 +109,8 @@ class Space(NamedTuple):
 
     def distances(self, squared: Array) -> Array:
         """Turn squared distances between embedded rows into the metric's, in place."""
-        if self.metric == "cosine":
-            return np.multiply(squared, self.unit**2 / 2, out=squared)
-        np.sqrt(squared, out=squared)
-        factor = self.unit if self.metric == "euclidean" else self.unit / 2**0.5
-        return squared if factor == 1 else np.multiply(squared, factor, out=squared)
+        _finish(squared, METRICS.index(self.metric), self.unit)
+        return squared
 
 
 def _fits_bytes(rows: Array) -> bool:

@@ -1,5 +1,6 @@
 """Parallelism: serial kernels on a thread pool, with BLAS held to one thread."""
 
+import collections
 import contextlib
 import functools
 import os
@@ -28,6 +29,12 @@ def thread_count(n_jobs: int | None) -> int:
     return whole_number("n_jobs", n_jobs, 1)
 
 
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Keep threads between calls. They start only when needed, and a fork must have its own."""
+    return ThreadPoolExecutor(1024, "etree")
+
+
 def over_slices(
     task: Callable[[slice], Result], count: int, n_jobs: int, longest: int = 16384
 ) -> list[Result]:
@@ -36,10 +43,22 @@ def over_slices(
         return [task(slice(0, count))]
     n_slices = min(-(-count // (longest * n_jobs)) * n_jobs, count)
     slices = [slice(count * i // n_slices, count * (i + 1) // n_slices) for i in range(n_slices)]
-    if n_jobs == 1:
-        return [task(part) for part in slices]
-    with ThreadPoolExecutor(n_jobs) as pool:
-        return list(pool.map(task, slices))
+    results: list[Any] = [None] * n_slices
+    pending = enumerate(slices)
+
+    def work() -> None:
+        try:
+            for number, part in pending:
+                results[number] = task(part)
+        finally:
+            collections.deque(pending, 0)  # After an error, no one takes another slice.
+
+    helpers = [_pool(os.getpid()).submit(work) for _ in range(min(n_jobs, n_slices) - 1)]
+    work()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+    return results
 
 
 def joined(results: list[Any]) -> Any:

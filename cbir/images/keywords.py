@@ -33,6 +33,6 @@ def _from_iptc(image: Image.Image) -> tuple[str, ...]:
         if not found:
             return ()
         joined = b"\n".join(filter(None, found)) if isinstance(found, list) else found
-        return tuple(decode(joined, ["utf_8", "cp1252"]).split("\n"))
+        return tuple(decode(joined).split("\n"))
     except (CbirError, SyntaxError, OSError, ValueError, LookupError, TypeError):
         return ()

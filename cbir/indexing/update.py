@@ -80,6 +80,13 @@ def _scan(writer: Writer, roots: list[bytes], n_jobs: int, progress: Progress) -
     def was_scanned(path: bytes) -> bool:
         return path.startswith(folders) or path in files
 
+    earlier = writer.manifest.unreachable.items()
+    writer.manifest.unreachable = {
+        path: why
+        for path, why in earlier
+        if not was_scanned(os.path.join(os.fsencode(path), b"")) and os.fsencode(path) not in files
+    }
+    writer.manifest.unreachable |= {os.fsdecode(path): why for path, why in found.problems.items()}
     return found, reconcile(writer.catalogue, known, found.files, was_scanned, hashes_of)
 
 

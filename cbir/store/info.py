@@ -59,5 +59,6 @@ def info_of(snapshot: Snapshot, labels: Labels) -> Info:
         skipped={
             catalogue.path(at): catalogue.reasons[file_id]
             for at, file_id in zip(catalogue.positions(skipped), skipped, strict=True)
-        },
+        }
+        | manifest.unreachable,
     )

@@ -37,7 +37,7 @@ def clean_label(label: str) -> str:
         raise UsageError(f"a label is text, not {label!r}")
     if len(label) > MAX_LABEL_LENGTH:
         raise UsageError(f"the label {label[:40]!r}... is over the limit of {MAX_LABEL_LENGTH} characters")
-    return " ".join(unicodedata.normalize("NFC", label).split())
+    return " ".join(unicodedata.normalize("NFC", label).replace("\0", "").split())
 
 
 def clean_labels(labels: Iterable[str] | str) -> list[str]:

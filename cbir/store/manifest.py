@@ -48,6 +48,7 @@ class Manifest:
     roots: list[str] = field(default_factory=list)  # Folders end in a separator.
     excludes: list[str] = field(default_factory=list)
     labels_from_folders: bool = False
+    unreachable: dict[str, str] = field(default_factory=dict)  # Broken links and closed folders.
     next_id: int = 0
     catalogue: str | None = None
     segments: list[Segment] = field(default_factory=list)

@@ -15,7 +15,7 @@ CSV = 'path,labels\na/1.png,sea;Côte d\'Azur\nb/2.png,"crème brûlée, small"\
 @pytest.mark.parametrize(
     "content",
     [
-        *(CSV.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16")),
+        *(CSV.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "cp1252")),
         CSV.replace("\n", "\r\n").encode(),
         CSV.replace("\n", "\r").encode(),
         unicodedata.normalize("NFD", CSV).encode(),
@@ -26,7 +26,7 @@ CSV = 'path,labels\na/1.png,sea;Côte d\'Azur\nb/2.png,"crème brûlée, small"\
         '{"path": "a/1.png", "labels": ["sea", "Côte d\'Azur"]}\n\n'
         '{"image": "b/2.png", "labels": [{"label": "crème brûlée, small"}]}'.encode(),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_label_files_as_people_save_them(tmp_path, content):
     (tmp_path / "labels").write_bytes(content)

@@ -129,6 +129,7 @@ def test_bad_files_are_reported_and_spare_the_others(collection, photos):
     assert counts(collection.update()) == {"added": 20, "unchanged": 6, "skipped": 4}
     assert all(names(collection.search(blobs(seed), 1)) == [str(seed)] for seed in range(10, 30))
     assert collection.info().skipped[str(photos / "empty.jpg")] == "the file is empty"
+    assert collection.info().skipped[str(photos / "gone.jpg")] == "broken link"
     blobs(9).save(photos / "cut.jpg")
     assert counts(collection.update()) == {"added": 1, "unchanged": 26, "skipped": 3}
 

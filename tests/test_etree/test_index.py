@@ -17,8 +17,7 @@ X, Q = naive.clustered(20_000, 48), naive.clustered(400, 48, seed=1)
 @pytest.fixture(autouse=True)
 def prefer_the_tree(monkeypatch):
     """At these sizes an exact scan is often as cheap, and would hide a fault of the tree."""
-    cost = etree.shard.scan_cost
-    monkeypatch.setattr(etree.shard, "scan_cost", lambda *arguments: 20 * cost(*arguments))
+    monkeypatch.setattr(etree.shard, "_CAUTION", 0.06)
 
 
 @pytest.fixture(scope="module")
