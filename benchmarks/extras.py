@@ -41,7 +41,7 @@ def neural_overhead(paths: list[str]) -> None:
 
 
 def dask_scaling(paths: list[str]) -> None:
-    """Time growing an index whose vocabularies are frozen, as they are on any large collection."""
+    """Time a first run, which also fits the vocabularies, and then adding to it."""
     with tempfile.TemporaryDirectory() as work:
         times = []
         for n_workers in (1, 2):
@@ -49,15 +49,16 @@ def dask_scaling(paths: list[str]) -> None:
                 collection = Collection.create(
                     Path(work, str(n_workers)), scheduler=cluster.scheduler_address, n_jobs=n_workers
                 )
-                half = len(paths) * 2 // 3
-                times.append([seconds(collection.update, some) for some in (paths[:half], paths[half:])])
+                folders = sorted({Path(path).parent for path in paths})
+                cut = len(folders) * 3 // 5
+                times.append([seconds(collection.update, some) for some in (folders[:cut], folders[cut:])])
         for stage, one, two in zip(("with fitting", "adding"), *times, strict=True):
             print(f"{stage}: one worker {one:.1f} s, two {two:.1f} s, {one / two:.2f} times")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("images", type=Path, help="a folder of at least 6,000, such as crops.py makes")
+    parser.add_argument("images", type=Path, help="a folder of 7,000 or more in subfolders, from crops.py")
     photos = images_in([parser.parse_args().images])
     neural_overhead(photos[:128])
-    dask_scaling(photos[:: len(photos) // 6000][:6000])
+    dask_scaling(photos[:7000])

@@ -144,7 +144,11 @@ def compare(
         tasks[peer_name, "all_queries"] = len(many), functools.partial(tuned.search, many)
         tasks[peer_name, "one_at_a_time"] = len(few), functools.partial(tuned.one_by_one, few)
         tasks[peer_name, "two_threads"] = len(many), functools.partial(tuned.search, many, 2)
-    times = interleaved({key: task for key, (_, task) in tasks.items()}, arguments.rounds)
+    times = interleaved(
+        {key: task for key, (_, task) in tasks.items()},
+        arguments.rounds,
+        lambda key: 1 + (key[1] == "two_threads"),
+    )
     rates: dict[str, dict[str, Any]] = defaultdict(dict)
     for (peer_name, mode), (count, _) in tasks.items():
         rates[peer_name][mode] = round(count / times[peer_name, mode])

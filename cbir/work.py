@@ -1,6 +1,8 @@
 """Where tasks run, on threads or on a Dask cluster, and how they report progress."""
 
 import contextlib
+import ctypes
+import platform
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,6 +14,7 @@ from etree.threads import serial_blas, thread_count
 
 Result = TypeVar("Result")
 Progress = Callable[[str, int, int], None]  # (stage, done, total)
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # From malloc.h.
 
 
 def no_progress(stage: str, done: int, total: int) -> None:
@@ -38,6 +41,11 @@ class Workers:
     anywhere: Executor
     count: int  # How many tasks run at once.
     homes: tuple[Executor, ...] = ()
+
+    @property
+    def capacity(self) -> int:
+        """How many tasks to hand out at once: a remote worker needs its next one waiting."""
+        return self.count + len(self.homes)
 
     def submit(self, task: Callable[..., Result], *args: Any, home: int | None = None) -> Future[Result]:
         """Start a task. Those with the same `home` run where their files are already open."""
@@ -87,6 +95,13 @@ def in_batches(
             yield from results
 
 
+def _reuse_memory() -> None:
+    """Dask tells glibc to hand every freed block back, so each picture would fault in fresh pages."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting, size in ((_TRIM_THRESHOLD, 128 << 20), (_MMAP_THRESHOLD, 32 << 20)):
+            ctypes.CDLL(None).mallopt(setting, size)
+
+
 @contextlib.contextmanager
 def cluster(address: str) -> Iterator[Workers]:
     """Run tasks on the workers of a Dask scheduler, which see the same paths as this machine."""
@@ -100,6 +115,7 @@ def cluster(address: str) -> Iterator[Workers]:
             client.wait_for_workers(1, timeout=30)
         except TimeoutError as error:
             raise CbirError(f"the scheduler at {address} has no workers") from error
+        client.run(_reuse_memory)
         n_threads = client.nthreads()
         homes = (
             client.get_executor(pure=False, workers=[name], allow_other_workers=True)

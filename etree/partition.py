@@ -74,14 +74,19 @@ def _choose_width(rows: Array, queries: Array, neighbours: Array, origin: Array,
     kept = np.cumsum(coordinates**2, axis=2)
     dropped = (others**2).sum(axis=2, keepdims=True) - kept
     gaps = np.cumsum((coordinates - ((queries - origin) @ axes)[:, None]) ** 2, axis=2)
+    # The more slowly distances grow with rank, the more rows a query scans.
+    near, far = np.maximum(gaps[:, [NEIGHBOUR_COUNTS[0] - 1, -1], -1], 1e-30).T
+    intrinsic_dimension = 2 * np.log(10) / max(np.median(np.log(far) - np.log(near)), 0.1)
+    per_coordinate = 6 + 4e-4 * intrinsic_dimension**2 * len(rows) ** 0.5 + 0.012 * rows.shape[1]
     costs = {axes.shape[1]: np.inf}
     for width in [*range(PANEL, axes.shape[1], PANEL), axes.shape[1]]:
         estimates = gaps[..., width - 1] + _DROPPED_ENERGY_SHARE * dropped[..., width - 1]
         ranks = estimates.argsort(axis=1).argsort(axis=1)[:, : NEIGHBOUR_COUNTS[0]]
         shortlist = np.quantile(ranks, 0.98)
         if shortlist < 0.5 * others.shape[1]:  # Beyond that, rows outside the 100 would intrude.
-            scanning = width * (0.08 * len(rows) ** 0.5 + 0.012 * rows.shape[1])
-            costs[width] = scanning + 2 * shortlist * (35 + 0.03 * rows.shape[1] * rows.itemsize)
+            costs[width] = width * per_coordinate + 2 * shortlist * (
+                35 + 0.03 * rows.shape[1] * rows.itemsize
+            )
     return min(costs, key=costs.__getitem__)
 
 

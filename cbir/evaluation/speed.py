@@ -134,7 +134,7 @@ def _compare_words(view: View, feature: Feature, rows: Array, k: int, n_queries:
         feature.as_queries(view.codes(feature.name, asked), model),
     )
     k, everyone = min(k, len(rows)), np.ones(len(rows), bool)
-    postings, flat = Postings.build(codes, model, 1), flat_scan(codes, model["idf"])
+    postings, flat = Postings.build(codes, model), flat_scan(codes, model["idf"])
     scores = np.stack(list(map(flat, queries)))
     found = np.take_along_axis(scores, postings.search(queries, k, everyone, False, False)[0], axis=1)
     recall = float((found >= np.sort(scores)[:, -k, None] * (1 - _TOLERANCE)).mean())
@@ -148,7 +148,7 @@ def _compare_words(view: View, feature: Feature, rows: Array, k: int, n_queries:
         lambda: [postings.search([query], k, everyone, False, False) for query in queries]
     ) / len(queries)
     build, n_bytes = (
-        best_time(lambda: Postings.build(codes, model, 1)),
+        best_time(lambda: Postings.build(codes, model)),
         sum(array.nbytes for array in postings.to_arrays().values()),
     )
     yield _row(feature.name, "postings", recall, batch, single, flat_time, build, n_bytes)

@@ -17,7 +17,7 @@ class Block(Protocol):
     """One feature's codes for the rows of one segment."""
 
     @classmethod
-    def build(cls, codes: Sequence[Array], model: Arrays, n_jobs: int) -> Self:
+    def build(cls, codes: Sequence[Array], model: Arrays) -> Self:
         """Index one code a row."""
 
     @classmethod

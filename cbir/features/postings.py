@@ -198,7 +198,7 @@ class Postings:
         self._lists, self._norms, self._idf = lists, norms, idf
 
     @classmethod
-    def build(cls, codes: Sequence[Array], model: Arrays, n_jobs: int) -> Self:
+    def build(cls, codes: Sequence[Array], model: Arrays) -> Self:
         """Invert one array of keypoints a row."""
         idf = model["idf"]
         counts = np.bincount(np.concatenate([code["word"] for code in codes]), minlength=len(idf))

@@ -48,10 +48,10 @@ class Vectors:
     holds_bytes: bool
 
     @classmethod
-    def build(cls, codes: Sequence[Array], model: Arrays, n_jobs: int) -> Self:
+    def build(cls, codes: Sequence[Array], model: Arrays) -> Self:
         """Index one vector a row."""
         matrix = _stacked(codes)
-        return cls(TreeIndex.build(matrix, n_jobs=n_jobs), _energy(matrix), matrix.dtype == np.uint8)
+        return cls(TreeIndex.build(matrix), _energy(matrix), matrix.dtype == np.uint8)
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, model: Arrays, n_rows: int) -> Self:

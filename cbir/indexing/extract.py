@@ -198,7 +198,6 @@ def extract_segment(recipe: Recipe, jobs: Sequence[Job], control: Control) -> Ex
             feature.block,
             [codes[key] for *_, codes in rows],
             read_model(recipe.folder, recipe.models.get(key)),
-            1,
         )
         for feature in (recipe.features if rows else ())
         for key in recipe.keys(feature)

@@ -56,7 +56,7 @@ def _encode_segment(folder: Path, feature: Feature, model_name: str, shelf: Shel
     for start in range(0, len(raws), _ENCODING_BATCH):
         control.keep_going()
         codes += feature.encode(raws[start : start + _ENCODING_BATCH], model)
-    return write_block(folder, feature.name, feature.block, codes, model, 1)
+    return write_block(folder, feature.name, feature.block, codes, model)
 
 
 def renew(

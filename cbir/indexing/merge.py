@@ -4,11 +4,14 @@ from collections import defaultdict
 
 import numpy as np
 
+from cbir.features.base import Block
+from cbir.features.postings import Postings
 from cbir.store.catalogue import DEAD
 from cbir.store.manifest import NEXT, Segment
-from cbir.store.shelf import read_model, write_block
+from cbir.store.shelf import Shelf, read_model, write_block
 from cbir.store.writer import Writer
-from cbir.work import Progress
+from cbir.work import Progress, Workers
+from etree.jit import Array
 
 MAX_SEGMENT_ROWS = 16_384  # Bounds the memory of a merge; postings number rows in 16 bits.
 _SIZE_RATIO = 4
@@ -38,20 +41,30 @@ def plan_merge(sizes: dict[int, int], living: dict[int, int], at_end: bool) -> l
     return [number for number in sizes if at_end and living[number] < (1 - _MOST_DEAD) * sizes[number]][:1]
 
 
-def _merge(writer: Writer, numbers: list[int], n_jobs: int) -> None:
+def _merge_block(key: str, parts: list[tuple[Shelf, Array]], block: type[Block], model: str | None) -> str:
+    folder = parts[0][0].folder
+    codes = [code for shelf, rows in parts for code in shelf.verified_codes(key, rows)]
+    return write_block(folder, key, block, codes, read_model(folder, model))
+
+
+def _merge(writer: Writer, numbers: list[int], workers: Workers) -> None:
     starts, catalogue = writer.starts, writer.catalogue
     living = {
         number: np.flatnonzero(catalogue.owners[starts[number] : starts[number + 1]] != DEAD)
         for number in numbers
     }
     rows = np.concatenate([starts[number] + kept for number, kept in living.items()])
-    files = {}
-    for key in writer.manifest.segments[numbers[0]].files if len(rows) else ():
-        codes = [
-            code for number, kept in living.items() for code in writer.shelf(number).verified_codes(key, kept)
-        ]
-        model = read_model(writer.folder, writer.manifest.models.get(key))
-        files[key] = write_block(writer.folder, key, writer.feature_of(key).block, codes, model, n_jobs)
+    parts = [(writer.shelf(number), kept) for number, kept in living.items()]
+    keys = list(writer.manifest.segments[numbers[0]].files) if len(rows) else []
+    # Postings take about a gigabyte to merge, so only one kind of them is merged at a time.
+    tasks, last_postings = {}, None
+    for key in keys:
+        block = writer.feature_of(key).block
+        if block is Postings and last_postings:
+            last_postings.result()
+        tasks[key] = workers.submit(_merge_block, key, parts, block, writer.manifest.models.get(key))
+        last_postings = tasks[key] if block is Postings else last_postings
+    files = {key: task.result() for key, task in tasks.items()}
     owners, times = catalogue.owners[rows], catalogue.times[rows]
     writer.drop_segments(numbers)
     if len(rows):
@@ -72,7 +85,9 @@ def _next_merge(writer: Writer, only: set[str] | None) -> list[int]:
     return next(filter(None, plans), [])
 
 
-def merge_segments(writer: Writer, n_jobs: int, progress: Progress, only: set[str] | None = None) -> None:
+def merge_segments(
+    writer: Writer, workers: Workers, progress: Progress, only: set[str] | None = None
+) -> None:
     """Merge for as long as it pays, committing each step.
 
     Midway through a run, `only` gives the keys of new segments: tasks may be reading the others.
@@ -80,6 +95,6 @@ def merge_segments(writer: Writer, n_jobs: int, progress: Progress, only: set[st
     done = 0
     while numbers := _next_merge(writer, only):
         progress("Merging", done, done + 1)
-        _merge(writer, sorted(numbers), n_jobs)
+        _merge(writer, sorted(numbers), workers)
         done += 1
         progress("Merging", done, done)

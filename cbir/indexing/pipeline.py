@@ -68,7 +68,7 @@ class Pipeline:
             self._extract()
             self._save()
             self._fit(at_end=True)
-            merge_segments(self._writer, self._n_jobs, self._progress)
+            merge_segments(self._writer, self._workers, self._progress)
         except KeyboardInterrupt:
             self._control.stop.set()
             with contextlib.suppress(Exception):  # The interrupt is what the caller must see.
@@ -106,12 +106,12 @@ class Pipeline:
                 self._save()
                 self._fit(at_end=False)
                 pausing = False
-            while self._queue and not pausing and len(self._running) < self._workers.count:
+            while self._queue and not pausing and len(self._running) < self._workers.capacity:
                 self._submit()
             if self._collect(0.1, concurrent.futures.FIRST_COMPLETED):
                 self._writer.checkpoint()
                 pausing = bool(self._queue and self._due(at_end=False))
-                merge_segments(self._writer, self._n_jobs, self._progress, _recipe(self._writer).all_keys())
+                merge_segments(self._writer, self._workers, self._progress, _recipe(self._writer).all_keys())
             waiting = sum(
                 file_id not in self._control.started for ids in self._running.values() for file_id in ids
             )
@@ -119,8 +119,8 @@ class Pipeline:
 
     def _submit(self) -> None:
         # Tasks shrink towards the end, so that all workers finish together.
-        count = min(max(len(self._queue) // (2 * self._workers.count), _FEWEST_FILES), _MOST_FILES)
-        count = min(count, math.ceil(len(self._queue) / (self._workers.count - len(self._running))))
+        count = min(max(len(self._queue) // (2 * self._workers.capacity), _FEWEST_FILES), _MOST_FILES)
+        count = min(count, math.ceil(len(self._queue) / (self._workers.capacity - len(self._running))))
         ids = [self._queue.popleft() for _ in range(count)]
         task = self._workers.submit(extract_segment, _recipe(self._writer), self._jobs(ids), self._control)
         self._running[task] = ids

@@ -18,7 +18,7 @@ from cbir.store.labels import Labels, editing_labels
 from cbir.store.manifest import Manifest, read_manifest
 from cbir.store.shelf import read_data
 from cbir.store.writer import Writer
-from cbir.work import Progress
+from cbir.work import Progress, threads
 from etree.arrayfile import StrPath
 from etree.jit import Array
 
@@ -33,7 +33,8 @@ def _drop(writer: Writer, mask: Array, n_jobs: int, progress: Progress) -> int:
         labels.forget(dropped["id"])
     if len(dropped):  # Thumbnails and taggers would remember them.
         shutil.rmtree(writer.folder / CACHE, ignore_errors=True)
-    merge_segments(writer, n_jobs, progress)
+    with threads(n_jobs) as workers:
+        merge_segments(writer, workers, progress)
     return int(np.count_nonzero(dropped["state"] != State.IGNORED))
 
 

@@ -51,11 +51,9 @@ def read_model(folder: Path, name: str | None) -> Arrays:
     return read_data(folder, name) if name else {}
 
 
-def write_block(
-    folder: Path, key: str, block: type[Block], codes: Sequence[Array], model: Arrays, n_jobs: int
-) -> str:
+def write_block(folder: Path, key: str, block: type[Block], codes: Sequence[Array], model: Arrays) -> str:
     """Write the codes, or for a raw key the raw arrays, of a segment's rows."""
-    built = Raws.build(codes) if key.endswith(RAW) else block.build(codes, model, n_jobs)
+    built = Raws.build(codes) if key.endswith(RAW) else block.build(codes, model)
     return write_data(folder, built.to_arrays())
 
 

@@ -74,7 +74,7 @@ CODES, IDF = (
     [keypoints(seed, count) for seed, count in enumerate([20, 0, 1, 33, 9])],
     rng(0).uniform(1, 3, 12).astype("f4"),
 )
-POSTINGS, QUERY = Postings.build(CODES, {"idf": IDF}, 1), keypoints(9, 25)
+POSTINGS, QUERY = Postings.build(CODES, {"idf": IDF}), keypoints(9, 25)
 
 
 def distance(first, second):
