@@ -61,6 +61,8 @@ def _spread(context: Any, builder: Any, value: Any, given: Any, wanted: Vector) 
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
+    if signature.args[0].layout != "C":
+        raise TypeError("vector loads and stores need a C-ordered array")
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
     position = context.cast(builder, args[1], signature.args[1], types.intp)
     return builder.bitcast(builder.gep(data, [position]), pointee.as_pointer())

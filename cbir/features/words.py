@@ -114,7 +114,7 @@ class Words(Feature):
         )
         tree, _ = grow(points, Growth(n_leaves=n_words), rng)
         codebook = refine(tree, points, 2, rng, n_jobs, rotated=True)
-        squared = codebook.nearest(points[:: len(points) // 4096 + 1], 1, BEAM)[0]
+        squared = codebook.nearest(points[:: len(points) // 4096 + 1].copy(), 1, BEAM)[0]
 
         def count_pictures(part: slice) -> Array:
             words = [

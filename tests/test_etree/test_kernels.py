@@ -133,3 +133,9 @@ def test_editing_a_callee_recompiles_its_caller(tmp_path):
         command = [sys.executable, "-c", "from cbir.caller import run; print(run())"]
         environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
         assert int(subprocess.check_output(command, cwd=tmp_path, env=environment)) == number
+
+
+def test_a_strided_array_is_refused_and_not_misread():
+    rows = naive.clustered(4, 64)
+    with pytest.raises(Exception, match="C-ordered"):
+        paired_distances(rows[:, ::2], np.zeros((4, 1), int), rows[:, :32].copy())
