@@ -1,11 +1,13 @@
 """The commands under one name, and how each ends."""
 
+import _thread
 import atexit
 import functools
 import gc
 import io
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -77,8 +79,17 @@ for _command in (
     app.command()(_reporting_errors(_command))
 
 
+def _retry_interrupt(unraisable: Any) -> None:
+    """Python drops a Ctrl-C that arrives inside a finaliser, of which h5py and numba have many."""
+    if isinstance(unraisable.exc_value, KeyboardInterrupt):
+        threading.Timer(0.01, _thread.interrupt_main).start()
+    else:
+        sys.__unraisablehook__(unraisable)
+
+
 def main() -> None:
     """Run the command line."""
+    sys.unraisablehook = _retry_interrupt
     gc.set_threshold(100_000)  # Imports make many objects and no garbage.
     atexit.register(gc.freeze)  # Nor is there a point in collecting at the end.
     warnings.filterwarnings("ignore", module=r"(PIL|pydicom)\b")  # About metadata, in files that load.

@@ -165,6 +165,7 @@ def test_a_full_disk_at_any_write_loses_nothing(collection, tmp_path, monkeypatc
 @pytest.mark.parametrize("how, code", [("SIGKILL", -9), ("SIGINT", 130)])
 def test_a_stopped_run_is_resumed_and_a_reader_never_fails(collection, tmp_path, how, code):
     write_blobs(tmp_path / "photos", range(4, 2500))
+    collection.search(blobs(1))  # Compiling must not take the time in which the writer runs.
     command = [sys.executable, "-m", "cbir", "index", "--index", collection.path, "--jobs", "1"]
     with subprocess.Popen(
         command, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
