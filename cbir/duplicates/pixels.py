@@ -15,6 +15,8 @@ from etree.jit import Array
 SQUARE = np.array([[0.0, 0, 1], [1, 0, 1], [1, 1, 1], [0, 1, 1]])  # Its corners, homogeneous.
 _WORKING_AREA = 224 * 168
 _STEPS = 5
+_SPARSE = np.s_[..., ::2, ::2]  # After the blur, these pixels are enough to align by.
+_HOPELESS_SHIFT = 1.0  # Pixels. A true match has nearly settled after one step.
 _BLOCK = 12
 _MARGIN = 3
 _FRAME_TOLERANCE = 0.003  # Of a side: about two pixels in 640.
@@ -72,22 +74,24 @@ def _align(inner: Picture, outer: Picture, mapping: Array) -> tuple[Array, Array
         np.rint(np.linalg.norm(np.linalg.inv(mapping[:2, :2]) * size[:, None], axis=0)), 1
     ).astype(int)
     moving = Image.fromarray(outer.resized(*outer_size))
-    y, x = (np.indices(fixed.shape[1:]).reshape(2, -1) + _MARGIN + 0.5) / size[::-1, None]
-    terms = _tone_terms(fixed)
-    for _ in range(_STEPS):
+    y, x = (np.indices(fixed.shape[1:])[_SPARSE].reshape(2, -1) + _MARGIN + 0.5) / size[::-1, None]
+    terms = _tone_terms(fixed[_SPARSE])
+    for attempt in range(_STEPS):
         in_pixels = (mapping[:2] * outer_size[:, None] / [*size, 1]).ravel()
         warped = _planes(
             moving.transform(tuple(size), Image.Transform.AFFINE, tuple(in_pixels), Image.Resampling.BICUBIC)
         )
         grey = warped.mean(axis=0)
         down, across = (
-            slope.ravel() * side for slope, side in zip(np.gradient(grey), size[::-1], strict=True)
+            slope[_SPARSE].ravel() * side for slope, side in zip(np.gradient(grey), size[::-1], strict=True)
         )
         shifts = [-slope * place for slope in (across, down) for place in (x, y, 1)]
-        step = _solve(np.vstack([shifts, terms]), grey.ravel())[:6].reshape(2, 3)
+        step = _solve(np.vstack([shifts, terms]), grey[_SPARSE].ravel())[:6].reshape(2, 3)
         mapping = mapping @ (np.eye(3) + np.vstack([step, np.zeros(3)]))
         if (largest_shift := np.abs(SQUARE @ step.T * size).max()) < 0.1:
             break
+        if attempt and largest_shift > _HOPELESS_SHIFT:
+            return None
     return (mapping, fixed, warped) if largest_shift < 0.5 else None
 
 
