@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from ukbench import ukbench_score
 
 from cbir import Collection
 from cbir.images.walk import images_in
@@ -83,16 +84,11 @@ def survive(photos: list[str], work: Path, how: str, times: int) -> None:
 
 
 def grow(photos: list[str], work: Path) -> None:
-    objects = {path: number // 4 for number, path in enumerate(photos)}
     for steps in ([len(photos)], [10, 30, 100, 300, 510, len(photos)]):
         collection = Collection.create(work / f"grown{len(steps)}")
         for end in steps:
             collection.update(photos[:end])
-        results = zip(photos, collection.search_many(photos, 4, include_self=True), strict=True)
-        score = sum(objects[hit.path] == objects[path] for path, hits in results for hit in hits) / len(
-            photos
-        )
-        print(f"grown through {steps}: UKBench score {score:.3f}")
+        print(f"grown through {steps}: UKBench score {ukbench_score(collection, photos):.3f}")
 
 
 if __name__ == "__main__":

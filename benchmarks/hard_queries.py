@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter
 from skimage.transform import ProjectiveTransform
+from ukbench import ukbench_score
 
 from cbir import Collection
 from cbir.cli.console import print_table
@@ -124,12 +125,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as work:
         collection, paths = Collection.create(Path(work, "index")), images_in([arguments.images])
         collection.update(arguments.images)
-        hits = collection.search_many(paths, 4, include_self=True)
-        objects = {path: number // 4 for number, path in enumerate(paths)}
-        score = sum(
-            objects[hit.path] == objects[path] for path, own in zip(paths, hits, strict=True) for hit in own
-        )
-        print(f"UKBench score {score / len(paths):.3f}")
+        print(f"UKBench score {ukbench_score(collection, paths):.3f}")
         find_originals(paths, collection, images_in([arguments.clutter]), arguments.count)
         (copies := Path(work, "copies").resolve()).mkdir()
         find_copies(paths, collection, copies, arguments.count)

@@ -12,6 +12,7 @@ import faiss
 import numpy as np
 import scipy.sparse
 from timing import interleaved, seconds
+from ukbench import ukbench_score
 
 from cbir import Collection
 from cbir.cli.console import print_table
@@ -61,15 +62,11 @@ def practitioner(paths: list[str], out: Path) -> None:
     np.savez(out / "rest.npz", histograms=histograms, vocabulary=vocabulary.centroids)
 
 
-def ukbench_score(paths: list[str], index: Path) -> float:
+def keypoint_score(paths: list[str], index: Path) -> float:
     """Index and search with the keypoints alone."""
-    collection, objects = (
-        Collection.create(index, "sift"),
-        {path: number // 4 for number, path in enumerate(paths)},
-    )
+    collection = Collection.create(index, "sift")
     collection.update(paths)
-    results = zip(paths, collection.search_many(paths, 4, include_self=True), strict=True)
-    return sum(objects[hit.path] == objects[path] for path, hits in results for hit in hits) / len(paths)
+    return ukbench_score(collection, paths)
 
 
 def compare_sift(paths: list[str], work: Path) -> None:
@@ -85,7 +82,7 @@ def compare_sift(paths: list[str], work: Path) -> None:
             {
                 "sift": name,
                 "ms_an_image": 1e3 * times[name] / len(pictures),
-                "ukbench": ukbench_score(paths, work / name),
+                "ukbench": keypoint_score(paths, work / name),
             }
         )
     print_table(rows)
