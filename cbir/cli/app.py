@@ -1,13 +1,11 @@
 """The commands under one name, and how each ends."""
 
-import _thread
 import atexit
 import functools
 import gc
 import io
 import os
 import sys
-import threading
 import warnings
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -16,9 +14,10 @@ import typer
 
 from cbir.cli import indexing, measuring, searching, tagging
 from cbir.cli.console import note, progress
+from cbir.cli.interrupt import ending_on_interrupt
 from cbir.errors import CbirError, UsageError
 
-FAILURE, USAGE, INTERRUPTED = 1, 2, 130
+FAILURE, USAGE = 1, 2
 
 # Plain help starts in a third of the time, and shows users' text as it is.
 app = typer.Typer(
@@ -79,26 +78,12 @@ for _command in (
     app.command()(_reporting_errors(_command))
 
 
-def _retry_interrupt(unraisable: Any) -> None:
-    """Python drops a Ctrl-C that arrives inside a finaliser, of which h5py and numba have many."""
-    if isinstance(unraisable.exc_value, KeyboardInterrupt):
-        threading.Timer(0.01, _thread.interrupt_main).start()
-    else:
-        sys.__unraisablehook__(unraisable)
-
-
 def main() -> None:
     """Run the command line."""
-    sys.unraisablehook = _retry_interrupt
     gc.set_threshold(100_000)  # Imports make many objects and no garbage.
     atexit.register(gc.freeze)  # Nor is there a point in collecting at the end.
     warnings.filterwarnings("ignore", module=r"(PIL|pydicom)\b")  # About metadata, in files that load.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    try:
+    with ending_on_interrupt():
         app(prog_name="cbir")
-    except SystemExit as ending:
-        if ending.code == INTERRUPTED:  # What was done is committed; do not wait for the threads.
-            note("Interrupted.")
-            os._exit(INTERRUPTED)
-        raise

@@ -3,7 +3,6 @@ import itertools
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import time
@@ -161,25 +160,44 @@ def test_a_full_disk_at_any_write_loses_nothing(collection, tmp_path, monkeypatc
     assert failing > 10
 
 
+# The command signals itself midway, so that no race decides where. It may swallow the first
+# KeyboardInterrupt, as libraries do, and then has to be interrupted again.
+SIGNALLING_ITSELF = """
+import contextlib, os, signal, sys, time
+from cbir.cli import app, options
+
+how, swallow = sys.argv.pop(1), sys.argv.pop(1) == "True"
+
+def progress(stage, done, total):
+    if stage == "Indexing" and done:
+        with contextlib.suppress(*[KeyboardInterrupt] * swallow):
+            signal.raise_signal(getattr(signal, how))
+        for _ in range(6000):
+            time.sleep(0.01)
+        os._exit(3)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+options.progress = progress
+app.main()
+"""
+
+
 @pytest.mark.skipif(os.name != "posix", reason="sends signals")
-@pytest.mark.parametrize("how, code", [("SIGKILL", -9), ("SIGINT", 130)])
-def test_a_stopped_run_is_resumed_and_a_reader_never_fails(collection, tmp_path, how, code):
+@pytest.mark.parametrize(
+    "how, swallow, code", [("SIGKILL", False, -9), ("SIGINT", False, 130), ("SIGINT", True, 130)]
+)
+def test_a_stopped_run_is_resumed_and_a_reader_never_fails(collection, tmp_path, how, swallow, code):
     write_blobs(tmp_path / "photos", range(4, 2500))
-    collection.search(blobs(1))  # Compiling must not take the time in which the writer runs.
-    command = [sys.executable, "-m", "cbir", "index", "--index", collection.path, "--jobs", "1"]
-    with subprocess.Popen(
-        command, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    ) as writer:
-        while not collection.info().pending and writer.poll() is None:
+    command = [sys.executable, "-c", SIGNALLING_ITSELF, how, str(swallow), "index", "-j", "1"]
+    with subprocess.Popen([*command, "--index", collection.path], stderr=subprocess.PIPE) as writer:
+        while writer.poll() is None:
             assert collection.search(blobs(1), 1)[0].labels == ["one"]
             time.sleep(0.01)
-        writer.send_signal(getattr(signal, how))
-        assert b"Traceback" not in writer.stderr.read() and writer.wait() == code
+        assert b"Traceback" not in writer.stderr.read() and writer.returncode == code
     kept = len(collection)
-    assert collection.verify() == [] and counts(collection.update()) == {
-        "added": 2500 - kept,
-        "unchanged": kept,
-    }
+    assert collection.verify() == []
+    report = collection.update()
+    assert (report.added, report.unchanged, len(collection)) == (2500 - kept, kept, 2500)
 
 
 def test_an_interrupt_keeps_what_was_extracted(collection, tmp_path):
