@@ -41,6 +41,7 @@ _UPRIGHT = dict(
         start=2,
     )
 )
+_SIDEWAYS = (5, 6, 7, 8)
 
 # Pillow's own limit comes before `draft` and would refuse a 200-megapixel phone photo.
 if Image.MAX_IMAGE_PIXELS is not None:
@@ -100,7 +101,7 @@ def load(source: Source, budget: int = PIXEL_BUDGET, box: Box | None = None) -> 
         source = from_array(source)
     if not isinstance(source, Image.Image):
         raise UsageError(f"an image is a path, bytes, a PIL image or an array, not {type(source).__name__}")
-    return _picture(source, 1, None, budget, box)
+    return _picture(source, None, None, budget, box)
 
 
 def load_file(
@@ -114,13 +115,10 @@ def load_file(
         raise ImageError(f"the file is over the limit of {MAX_FILE_BYTES >> 30} GiB")
     try:
         image = _open(file)
-        full_width = image.width
-        shown = box[2] * box[3] if box else image.width * image.height
-        drafted = image.draft(
-            None, _scaled_to(image.size, budget * image.width * image.height / max(shown, 1))
-        )
+        full_size = image.size
+        drafted = image.draft(None, _scaled_to(full_size, budget / _share_in_box(image, box)))
         check_size(*image.size)
-        return _picture(image, full_width / drafted[1][2] if drafted else 1, path, budget, box)
+        return _picture(image, full_size if drafted else None, path, budget, box)
     except CbirError:
         raise
     except Image.DecompressionBombError as error:
@@ -166,23 +164,37 @@ def _open(file: IO[bytes]) -> Image.Image:
         raise NotAnImageError("not a picture in a known format") from error
 
 
-def _picture(image: Image.Image, reduction: float, path: str | None, budget: int, box: Box | None) -> Picture:
-    """Normalise a picture that is being decoded at 1 / `reduction` of its width."""
+def _share_in_box(image: Image.Image, box: Box | None) -> float:
+    if not box:
+        return 1
+    # Of the formats that `draft` shrinks, only JPEG is still to be turned. Asking a PNG would decode it.
+    sideways = image.format in ("JPEG", "MPO") and _orientation(image) in _SIDEWAYS
+    left, top, right, bottom = _clipped(box, image.size[::-1] if sideways else image.size)
+    return (right - left) * (bottom - top) / (image.width * image.height)
+
+
+def _picture(
+    image: Image.Image, full_size: tuple[int, int] | None, path: str | None, budget: int, box: Box | None
+) -> Picture:
+    """Normalise a picture. `full_size` is its stored size, if it is being decoded at another."""
     image.load()
     if not image.width or not image.height:
         raise ImageError("the picture has no pixels")
     profile, keywords = image.info.get("icc_profile"), embedded_keywords(image)
-    turn = _UPRIGHT.get(_orientation(image))
+    orientation, size = _orientation(image), full_size or image.size
     image = without_depth(image)
-    if turn is not None:
-        image = image.transpose(turn)
-    size = (round(image.width * reduction), round(image.height * reduction))
+    if orientation in _UPRIGHT:
+        image = image.transpose(_UPRIGHT[orientation])
+        size = size[::-1] if orientation in _SIDEWAYS else size
+    reduction = np.tile(np.divide(size, image.size), 2)  # A draft rounds each side by itself.
     x = y = 0
     if box:
-        x, y, right, bottom = _edges(box, size, reduction)
+        edges = _clipped(box, size) / reduction
+        x, y = map(math.floor, edges[:2])
+        right, bottom = map(math.ceil, np.minimum(edges[2:], image.size))
         image = image.crop((x, y, right, bottom))
     image, (left, top) = without_transparency(image)
-    x, y, width, height = (round(value * reduction) for value in (x + left, y + top, *image.size))
+    x, y, width, height = map(round, reduction * (x + left, y + top, *image.size))
     if image.width * image.height > budget:
         image = image.resize(_scaled_to(image.size, budget), Image.Resampling.BILINEAR, reducing_gap=2)
     return Picture(np.array(to_srgb(image, profile)), size, (x, y, width, height), path, None, keywords)
@@ -195,15 +207,10 @@ def _orientation(image: Image.Image) -> Any:
         return None
 
 
-def _edges(box: Box, size: tuple[int, int], reduction: float) -> tuple[int, int, int, int]:
-    """Clip a box to the picture, and return its edges in decoded pixels."""
+def _clipped(box: Box, size: tuple[int, int]) -> tuple[int, int, int, int]:
+    """Return the left, top, right and bottom of the part of a box that lies in the picture."""
     x, y, width, height = box
     left, top, right, bottom = (max(x, 0), max(y, 0), min(x + width, size[0]), min(y + height, size[1]))
     if right <= left or bottom <= top:
         raise UsageError(f"the box {x},{y},{width},{height} holds nothing of a {size[0]} x {size[1]} picture")
-    return (
-        int(left / reduction),
-        int(top / reduction),
-        math.ceil(right / reduction),
-        math.ceil(bottom / reduction),
-    )
+    return left, top, right, bottom

@@ -136,6 +136,23 @@ def test_a_large_photo_is_shrunk_and_a_box_is_cut_at_full_size():
         load(large, box=(3000, 0, 5, 5))
 
 
+@pytest.mark.parametrize("orientation, size", [(1, (1001, 603)), (6, (603, 1001))])
+def test_a_reduced_jpeg_keeps_its_size_and_an_overhanging_box_its_detail(orientation, size):
+    exif = Image.Exif()
+    exif[0x112] = orientation
+    odd = encoded(PHOTO.resize((1001, 603)), "JPEG", exif=exif)
+    picture = load(odd, 2000)
+    assert picture.size == size and picture.region == (0, 0, *size)
+    corner = load(odd, 2000, (size[0] - 40, size[1] - 30, 5000, 5000))
+    assert corner.region == (size[0] - 40, size[1] - 30, 40, 30) and corner.pixels.shape == (30, 40, 3)
+
+
+def test_a_heic_read_from_its_thumbnail_keeps_its_size():
+    pytest.importorskip("pillow_heif").register_heif_opener()
+    picture = load(encoded(PHOTO.resize((501, 335)), "HEIF", thumbnails=[128]), 2000)
+    assert picture.size == (501, 335) and picture.region == (0, 0, 501, 335)
+
+
 def claiming(width, height):
     content = bytearray(encoded(GREY))
     content[16:24] = struct.pack(">II", width, height)
