@@ -1,15 +1,19 @@
 """Decoding any everyday image into upright sRGB pixels within a budget."""
 
+import contextlib
 import functools
 import io
 import math
 import os
+import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
 from cbir.errors import CbirError, ImageError, UsageError, import_extra
 from cbir.images.keywords import embedded_keywords
@@ -101,7 +105,8 @@ def load(source: Source, budget: int = PIXEL_BUDGET, box: Box | None = None) -> 
         source = from_array(source)
     if not isinstance(source, Image.Image):
         raise UsageError(f"an image is a path, bytes, a PIL image or an array, not {type(source).__name__}")
-    return _picture(source, None, None, budget, box)
+    with _as_image_errors():  # An opened image is not decoded yet.
+        return _picture(source, None, None, budget, box)
 
 
 def load_file(
@@ -113,12 +118,18 @@ def load_file(
         raise NotAnImageError("the file is empty")
     if n_bytes > MAX_FILE_BYTES:
         raise ImageError(f"the file is over the limit of {MAX_FILE_BYTES >> 30} GiB")
-    try:
+    with _as_image_errors():
         image = _open(file)
         full_size = image.size
         drafted = image.draft(None, _scaled_to(full_size, budget / _share_in_box(image, box)))
         check_size(*image.size)
         return _picture(image, full_size if drafted else None, path, budget, box)
+
+
+@contextlib.contextmanager
+def _as_image_errors() -> Iterator[None]:
+    try:
+        yield
     except CbirError:
         raise
     except Image.DecompressionBombError as error:
@@ -159,9 +170,23 @@ def _open(file: IO[bytes]) -> Image.Image:
         _register_heif()
         formats = ("HEIF",)
     try:
-        return Image.open(file, formats=formats)
+        image = Image.open(file, formats=formats)
     except UnidentifiedImageError as error:
         raise NotAnImageError("not a picture in a known format") from error
+    if isinstance(image, TiffImageFile):
+        _mend_tiff(image)
+    return image
+
+
+def _mend_tiff(image: TiffImageFile) -> None:
+    """Correct what Pillow misreads in an opened TIFF."""
+    if isinstance(packet := image.info.get("xmp"), str):  # From a text tag; `load` fails on all but bytes.
+        image.info["xmp"] = packet.encode("latin-1")
+    if set(image.tag_v2.get(ExifTags.Base.BitsPerSample, ())) == {16}:
+        depth = ";16B" if image.tag_v2.prefix == b"MM" else ";16L"
+        for at, tile in enumerate(image.tile):  # Uncompressed colour planes are taken for eight bits.
+            if isinstance(tile.args, tuple) and tile.args[0] in ("R", "G", "B", "A"):
+                image.tile[at] = tile._replace(args=(tile.args[0] + depth, *tile.args[1:]))
 
 
 def _share_in_box(image: Image.Image, box: Box | None) -> float:
@@ -203,7 +228,7 @@ def _picture(
 def _orientation(image: Image.Image) -> Any:
     try:
         return image.getexif().get(ExifTags.Base.Orientation)
-    except (SyntaxError, ValueError):  # Broken metadata is no reason to lose a photo.
+    except (SyntaxError, ValueError, struct.error):  # Broken metadata is no reason to lose a photo.
         return None
 
 

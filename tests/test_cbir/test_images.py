@@ -63,6 +63,16 @@ def test_every_orientation_comes_out_upright(kind, tmp_path):
         lambda: encoded(PHOTO, "MPO", save_all=True, append_images=[ImageOps.invert(PHOTO)]),
         *(lambda kind=kind: encoded(PHOTO, kind) for kind in ("BMP", "PPM", "JPEG2000", "QOI")),
         lambda: tiff(np.asarray(PHOTO).astype("u2") * 257, photometric="rgb"),
+        *(
+            lambda order=order: tiff(
+                np.moveaxis(np.asarray(PHOTO), 2, 0).astype("u2") * 256,
+                photometric="rgb",
+                planarconfig="separate",
+                byteorder=order,
+            )
+            for order in "<>"
+        ),
+        lambda: encoded(PHOTO, exif=b"Exif\0\0II*\0"),
         lambda: np.asarray(PHOTO) / 255,
         lambda: np.asarray(PHOTO.convert("RGBA")),
         lambda: PHOTO,
@@ -167,11 +177,12 @@ def claiming(width, height):
         (b"<html>404</html>", "known format"),
         (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "known format"),
         (encoded(PHOTO, "JPEG")[:2000], "truncated"),
+        (Image.open(io.BytesIO(encoded(PHOTO, "JPEG")[:2000])), "truncated"),
         (claiming(20_000, 20_000), "limit"),
         (claiming(99_999, 99_999), "limit"),
         (np.zeros((4, 4, 5)), "height, width"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_bad_images_give_their_reason(source, words):
     with pytest.raises(ImageError, match=words):
@@ -185,6 +196,9 @@ def test_embedded_keywords():
     </r:Description></r:RDF></x:xmpmeta>"""
     assert load(encoded(PHOTO, "JPEG", xmp=xmp.encode())).keywords == ("café", "a & b")
     assert load(encoded(PHOTO, "JPEG", xmp=xmp.encode()[:200])).keywords == ()
+    for tag_type in ("B", "s"):
+        tagged = tiff(np.asarray(PHOTO), extratags=[(700, tag_type, len(xmp.encode()), xmp.encode(), True)])
+        assert load(tagged).keywords == ("café", "a & b")
     for encoding in ("utf-8", "cp1252"):
         records = b"".join(
             b"\x1c\2\x19" + struct.pack(">H", len(word)) + word for word in (b"sea", "forêt".encode(encoding))
