@@ -11,14 +11,16 @@ from cbir.errors import ImageError
 from etree.jit import Array
 
 _USUAL_MAXIMA = (1, 255, 1023, 4095, 16383, 65535)
+_BRIGHTEST_HIGHLIGHT = 16  # Floats up to here overshoot a scale of 1; on one of 255 they would be black.
 _WHITE_IS_ZERO = 0
 
 
 def to_bytes(values: Array) -> Array:
     """Scale by the smallest usual range that holds the values, or else by their own."""
+    is_float = values.dtype.kind == "f"
     values = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0, copy=False)
     low, high = min(values.min(), 0), values.max()
-    if low == 0:
+    if low == 0 and not (is_float and 1 < high < _BRIGHTEST_HIGHLIGHT):
         high = next((top for top in _USUAL_MAXIMA if high <= top * 1.001), high)
     values -= low
     values *= 255 / max(float(high) - float(low), 1e-30)
@@ -73,13 +75,13 @@ def _transform(profile: bytes, mode: str) -> Any:
         transform = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")
     except ImageCms.PyCMSError:
         return None
-    probe = Image.fromarray(np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8))
-    change = np.asarray(transform.apply(probe.convert(mode)), int) - np.asarray(probe)
+    probe = Image.fromarray(np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8)).convert(mode)
+    change = np.asarray(transform.apply(probe), int) - np.asarray(probe.convert("RGB"))
     return transform if np.abs(change).max() > 1 else None
 
 
 def to_srgb(image: Image.Image, profile: Any) -> Image.Image:
     """Convert to RGB through the embedded ICC profile, if there is one."""
-    if isinstance(profile, bytes) and image.mode != "L" and (transform := _transform(profile, image.mode)):
+    if isinstance(profile, bytes) and (transform := _transform(profile, image.mode)):
         image = transform.apply(image)
     return image if image.mode == "RGB" else image.convert("RGB")

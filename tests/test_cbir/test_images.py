@@ -119,6 +119,18 @@ def test_a_colour_profile_is_applied():
     assert_shows(encoded(Image.merge("RGB", PHOTO.split()[::-1]), icc_profile=swapped), PHOTO, 1)
 
 
+def test_a_grey_profile_is_applied():
+    header = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()[4:128]
+    curve = struct.pack(">I4sII4s8x", 1, b"kTRC", 144, 12, b"curv")  # With no points, it is linear.
+    linear = struct.pack(">I", 156) + header.replace(b"RGB ", b"GRAY") + curve
+    assert load(encoded(Image.new("L", (8, 8), 128), icc_profile=linear)).pixels[0, 0].tolist() == [188] * 3
+
+
+@pytest.mark.parametrize("top, shown", [(0.4, 102), (1.02, 255), (3.0, 255), (100.0, 100)])
+def test_floats_a_little_over_one_are_not_black(top, shown):
+    assert load(np.array([[0, top]])).pixels[0, :, 0].tolist() == [0, shown]
+
+
 def test_clear_margins_are_cropped_and_their_hidden_colours_ignored():
     canvas = blobs(0, (200, 160)).convert("RGBA")
     canvas.putalpha(0)
