@@ -30,6 +30,8 @@ Source = str | os.PathLike[str] | bytes | Image.Image | Array
 _COMMON_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM")
 _OTHER_FORMATS = ("WEBP", "TIFF", "AVIF", "JPEG2000", "PSD", "ICO", "QOI")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_FIRST_DICOM_GROUPS = (b"\x02\0", b"\x08\0")  # Older archives write no preamble.
+_DICOM_UID_ROOT = b"1.2.840.10008."
 _T = Image.Transpose
 _UPRIGHT = dict(
     enumerate(
@@ -160,8 +162,8 @@ def _register_heif() -> None:
 
 def _open(file: IO[bytes]) -> Image.Image:
     file.seek(0)
-    head = file.read(132)
-    if head[128:] == b"DICM":
+    head = file.read(512)
+    if head[128:132] == b"DICM" or (head[:2] in _FIRST_DICOM_GROUPS and _DICOM_UID_ROOT in head):
         from cbir.images.dicom import read_dicom
 
         return read_dicom(file, check_size)

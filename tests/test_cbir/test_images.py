@@ -10,7 +10,7 @@ from pictures import blobs, encoded
 from PIL import Image, ImageCms, ImageOps
 
 from cbir.demo import bundled_photo
-from cbir.errors import ImageError, UsageError
+from cbir.errors import ImageError, MissingExtraError, UsageError
 from cbir.images.load import load
 from cbir.images.walk import Exclusions, find_files, images_in
 
@@ -111,6 +111,74 @@ def test_dicom_goes_through_its_tables():
     assert_shows(dicom((1 - UNIT) * 4095, "MONOCHROME1"), GREY, 1)
     window = {"RescaleSlope": 2, "RescaleIntercept": -1000, "WindowCenter": 200, "WindowWidth": 400}
     assert_shows(dicom(500 + UNIT * 200, "MONOCHROME2", **window), GREY, 1.5)
+
+
+def sequence(**fields):
+    item = pytest.importorskip("pydicom").Dataset()
+    item.update(fields)
+    return [item]
+
+
+def dicom_shades(values, photometric="MONOCHROME2", **fields):
+    return load(dicom(np.array([values]), photometric, **fields)).pixels[0, :, 0].tolist()
+
+
+@pytest.mark.parametrize(
+    "fields, shades",
+    [
+        ({"WindowCenter": [100.5, 9], "WindowWidth": [52, 9]}, [0, 78, 255]),
+        ({"WindowCenter": None, "WindowWidth": 50}, [10, 90, 200]),
+        ({"RescaleSlope": None, "RescaleIntercept": None}, [10, 90, 200]),
+        (
+            {"RescaleSlope": 0.001, "RescaleIntercept": 0, "WindowCenter": 0.1, "WindowWidth": 0.1},
+            [0, 102, 255],
+        ),
+        ({"PresentationLUTShape": "INVERSE"}, [245, 165, 55]),
+        ({"PresentationLUTShape": "INVERSE", "photometric": "MONOCHROME1"}, [245, 165, 55]),
+    ],
+)
+def test_dicom_display_fields(fields, shades):
+    assert dicom_shades([10, 90, 200], **fields) == pytest.approx(shades, abs=0.5)
+
+
+def test_enhanced_dicom_has_its_tables_in_functional_groups():
+    rescale, window = (
+        sequence(RescaleSlope=1, RescaleIntercept=-1000),
+        sequence(WindowCenter=128, WindowWidth=256),
+    )
+    assert dicom_shades(
+        [900, 1100, 2000],
+        SharedFunctionalGroupsSequence=sequence(PixelValueTransformationSequence=rescale),
+        PerFrameFunctionalGroupsSequence=sequence(FrameVOILUTSequence=window),
+    ) == [0, 100, 255]
+
+
+@pytest.mark.parametrize("bits", [8, 12])
+def test_a_dicom_lookup_table_runs_from_black_to_white(bits):
+    ramp = np.rint(np.linspace(0, 2**bits - 1, 1021)).astype("<u2")
+    table = sequence(LUTDescriptor=[len(ramp), 0, bits], LUTData=ramp.tobytes())
+    assert dicom_shades([40, 400, 800], VOILUTSequence=table) == [10, 100, 200]
+    assert dicom_shades([0, 4000], VOILUTSequence=table) == [0, 255]
+
+
+def test_dicom_needs_no_preamble_or_header():
+    whole = dicom(UNIT * 4095, "MONOCHROME2")
+    (header_length,) = struct.unpack_from("<I", whole, 140)
+    assert_shows(whole[132:], GREY, 1)
+    assert_shows(whole[144 + header_length :], GREY, 1)
+
+
+@pytest.mark.parametrize("syntax", ["JPEGLosslessSV1", "JPEGExtended12Bit"])
+def test_compressed_dicom_names_its_plugin(syntax):
+    pydicom = pytest.importorskip("pydicom")
+    if pydicom.pixels.get_decoder(pydicom.uid.JPEGLosslessSV1).is_available:
+        pytest.skip("a plugin is installed")
+    dataset = pydicom.dcmread(io.BytesIO(dicom(UNIT, "MONOCHROME2")))
+    dataset.file_meta.TransferSyntaxUID = getattr(pydicom.uid, syntax)
+    dataset.PixelData = pydicom.encaps.encapsulate([b"never decoded"])
+    dataset.save_as(file := io.BytesIO())
+    with pytest.raises(MissingExtraError, match='pip install "pylibjpeg'):
+        load(file.getvalue())
 
 
 def test_a_colour_profile_is_applied():
