@@ -1,11 +1,12 @@
 """Key frames: one for each shot of a video."""
 
+import contextlib
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from cbir.errors import CbirError, ImageError, import_extra
 from cbir.images.load import PIXEL_BUDGET, Box, Picture, check_size, load
@@ -19,35 +20,65 @@ _JUMP = 3  # ... and as a multiple of the recent changes.
 _DRIFT = 0.22  # Since the key frame: a long pan or a dissolve has become another shot.
 _SHORTEST_SHOT = 0.25  # Seconds; anything briefer is a flash.
 _LONGEST_WAIT = 2.0
+_FIRST_LEAD = 2.0  # Seconds before a wanted frame at which to look for a place to start decoding.
 
 
-def _frames(file: IO[bytes], start: float = 0.0) -> Iterator[tuple[float, Any]]:
-    """Yield (seconds, frame) from about `start` on."""
+class _Frame(NamedTuple):
+    decoded: Any
+    pixel_aspect: float  # DVD, DV and HDV pixels are not square.
+
+
+def _frames(file: IO[bytes], start: float = 0.0) -> Iterator[tuple[float, _Frame]]:
+    """Yield (seconds, frame) from the beginning, or from an intra frame before or after `start`."""
     av = import_extra("av", "video", "Video")
+    file.seek(0)
     try:
+        # As plain `options`, the whitelist crashes PyAV 14 on MPEG program streams.
         with av.open(
-            file, "r", options={"format_whitelist": _CONTAINERS}, metadata_errors="replace"
+            file, "r", container_options={"format_whitelist": _CONTAINERS}, metadata_errors="replace"
         ) as container:
             if not container.streams.video:
                 raise ImageError("the file has no video stream")
-            stream = container.streams.video[0]
+            stream = container.streams.best("video")  # The first may be cover art.
             check_size(stream.width, stream.height)
             origin = float((stream.start_time or 0) * stream.time_base)
-            if start > _LONGEST_WAIT:
-                container.seek(int((origin + start - _LONGEST_WAIT) / stream.time_base), stream=stream)
-            for number, frame in enumerate(container.decode(stream)):
-                untimed = number / float(stream.average_rate or 25)
-                yield round(untimed if frame.time is None else frame.time - origin, 3), frame
+            frames = _decoded(av, container, stream)
+            if start > 0:
+                container.seek(int((origin + start) / stream.time_base), stream=stream)
+                frames = itertools.dropwhile(lambda pair: pair[0] is None or not pair[1].key_frame, frames)
+            period, aspect = 1 / float(stream.average_rate or 25), float(stream.sample_aspect_ratio or 1)
+            time = -period
+            for stamp, frame in frames:
+                time = time + period if stamp is None else float(stamp * stream.time_base) - origin
+                yield round(time, 3), _Frame(frame, aspect)
     except CbirError:
         raise
     except (av.FFmpegError, AttributeError) as error:  # A stream with no decoder has no width.
         raise ImageError(f"damaged or unsupported video: {getattr(error, 'strerror', error)}") from error
 
 
+def _decoded(av: Any, container: Any, stream: Any) -> Iterator[tuple[int | None, Any]]:
+    """Yield (timestamp, frame), passing over damaged packets as a player does."""
+    is_avi = container.format.name == "avi"  # It stores no `pts`, and FFmpeg's guesses are out of order.
+    for packet in container.demux(stream):
+        with contextlib.suppress(av.InvalidDataError):
+            for frame in packet.decode():
+                yield frame.dts if is_avi else frame.pts, frame
+
+
+def _is_mirrored(decoded: Any) -> bool:
+    matrix = decoded.side_data.get("DISPLAYMATRIX")
+    return matrix is not None and np.linalg.det(np.frombuffer(matrix, np.int32).reshape(3, 3)[:2, :2]) < 0
+
+
 def _picture(
-    frame: Any, path: str, time: float, budget: int = PIXEL_BUDGET, box: Box | None = None
+    frame: _Frame, path: str, time: float, budget: int = PIXEL_BUDGET, box: Box | None = None
 ) -> Picture:
-    upright = Image.fromarray(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)))
+    decoded = frame.decoded
+    width = max(round(decoded.width * frame.pixel_aspect), 1)
+    check_size(width, decoded.height)
+    pixels = decoded.to_ndarray(width=width, format="rgb24")
+    upright = np.rot90(pixels[::-1] if _is_mirrored(decoded) else pixels, round(decoded.rotation / 90))
     return dataclasses.replace(load(upright, budget, box), path=path, time=time)
 
 
@@ -56,16 +87,17 @@ def _change(first: Array, second: Array) -> float:
 
 
 def _shots(
-    frames: Iterator[tuple[float, Any]], keep_going: Callable[[], None]
-) -> Iterator[tuple[float, Any]]:
+    frames: Iterator[tuple[float, _Frame]], keep_going: Callable[[], None]
+) -> Iterator[tuple[float, _Frame]]:
     """Yield a frame from the middle of each shot, or from two seconds into a long one."""
     av = import_extra("av", "video", "Video")
     shrink = av.video.reformatter.VideoReformatter()
     began, recent, previous, n_shots = 0.0, 0.0, None, 0
-    kept: list[tuple[float, Any, Array]] = []  # At doubling distances from the shot's start.
+    kept: list[tuple[float, _Frame, Array]] = []  # At doubling distances from the shot's start.
     for time, frame in frames:
         keep_going()
-        sketch = shrink.reformat(frame, *_SKETCH, "rgb24", interpolation="AREA").to_ndarray().astype(np.int16)
+        small = shrink.reformat(frame.decoded, *_SKETCH, "rgb24", interpolation="AREA")
+        sketch = small.to_ndarray().astype(np.int16)
         step = 0.0 if previous is None else _change(sketch, previous)
         is_cut = step > max(_CUT, _JUMP * recent)
         if kept and (is_cut or (time - began > 2 * _LONGEST_WAIT and _change(sketch, kept[-1][2]) > _DRIFT)):
@@ -93,12 +125,23 @@ def key_frames(file: IO[bytes], path: str, keep_going: Callable[[], None]) -> It
         raise ImageError("the video has no frames")
 
 
+def _frames_reaching(file: IO[bytes], time: float) -> Iterator[tuple[float, _Frame]]:
+    """Return the frames from no later than `time`. MPEG streams have no index, so a seek can overshoot."""
+    lead = _FIRST_LEAD
+    while lead < time:
+        frames = _frames(file, time - lead)
+        if (first := next(frames, None)) and first[0] <= time:
+            return itertools.chain([first], frames)
+        lead *= 4
+    return _frames(file)
+
+
 def picture_at(path: str, time: float | None, budget: int = PIXEL_BUDGET, box: Box | None = None) -> Picture:
     """Load an indexed item again: an image, or the frame of a video at that time."""
     if time is None:
         return load(path, budget, box)
     with open(path, "rb") as file:
-        for shown, frame in _frames(file, time):
+        for shown, frame in _frames_reaching(file, time):
             if shown >= time:
                 return _picture(frame, path, time, budget, box)
     raise ImageError(f"the video ends before {time} s")
