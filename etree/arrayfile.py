@@ -84,7 +84,9 @@ def map_dataset(memory: mmap.mmap, group: h5py.Group, name: str) -> Array:
     node = checked_dataset(group, name)
     if node.dtype.kind not in "biuf":
         raise ValueError(f"{name!r} is not an array of numbers")
-    if (offset := node.id.get_offset()) is None:  # Empty, or stored in chunks.
+    offset = node.id.get_offset()  # None for chunks; behind a user block, wrong if nothing is written.
+    is_plain = node.id.get_type() == h5py.h5t.py_create(node.dtype)  # Unlike bfloat16, read as float32.
+    if offset is None or not is_plain or not node.id.get_storage_size():
         return np.asarray(node[()])
     return np.frombuffer(memory, node.dtype, node.size, offset).reshape(node.shape)
 

@@ -96,6 +96,23 @@ def test_every_vector_format(tmp_path):
     assert read_vectors(tmp_path / "a.hdf5").metric == "cosine"
 
 
+@pytest.mark.parametrize("user_block", [0, 512])
+@pytest.mark.parametrize("kind", ["big-endian", "bfloat16", "unwritten"])
+def test_unusual_hdf5_layouts_are_read_as_hdf5_reads_them(tmp_path, kind, user_block):
+    stored = (h5py.h5t.IEEE_F32BE if kind == "big-endian" else h5py.h5t.IEEE_F32LE).copy()
+    if kind == "bfloat16":
+        stored.set_fields(15, 7, 8, 0, 7)
+        stored.set_precision(16)
+        stored.set_size(2)
+    rows = np.arange(12.0).reshape(4, 3) * (kind != "unwritten")
+    with h5py.File(tmp_path / "a.h5", "w", userblock_size=user_block) as file:
+        h5py.h5d.create(file.id, b"train", stored, h5py.h5s.create_simple(rows.shape))
+        if kind != "unwritten":
+            file["train"][...] = rows
+        file["test"] = X[:4]
+    assert np.array_equal(read_vectors(tmp_path / "a.h5").vectors, rows)
+
+
 @pytest.mark.parametrize("name", ["a.fvecs", "a.npy", "a.h5", "a.csv"])
 @pytest.mark.parametrize(
     "content",
