@@ -102,6 +102,31 @@ def _reuse_memory() -> None:
             ctypes.CDLL(None).mallopt(setting, size)
 
 
+class _Remote(Executor):
+    """Dask's own executor never finishes a future whose result fails to arrive."""
+
+    def __init__(self, client: Any, **placement: Any) -> None:
+        self._client, self._placement = client, placement
+
+    def submit(self, task: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
+        import asyncio
+
+        if self._client.status != "running":
+            raise CbirError("the connection to the scheduler is lost")
+        remote = self._client.submit(task, *args, pure=False, **self._placement, **kwargs)
+        return asyncio.run_coroutine_threadsafe(self._outcome(remote), self._client.loop.asyncio_loop)
+
+    async def _outcome(self, remote: Any) -> Any:
+        from distributed import KilledWorker
+
+        try:
+            return await remote
+        except Exception as error:
+            if remote.status == "error" and not isinstance(error, KilledWorker):
+                raise  # The task's own error.
+            raise CbirError(f"the cluster lost a task: {error}") from error
+
+
 @contextlib.contextmanager
 def cluster(address: str) -> Iterator[Workers]:
     """Run tasks on the workers of a Dask scheduler, which see the same paths as this machine."""
@@ -115,10 +140,10 @@ def cluster(address: str) -> Iterator[Workers]:
             client.wait_for_workers(1, timeout=30)
         except TimeoutError as error:
             raise CbirError(f"the scheduler at {address} has no workers") from error
-        client.run(_reuse_memory)
+        try:
+            client.run(_reuse_memory)
+        except ImportError as error:
+            raise CbirError(f"every worker at {address} needs etree-cbir installed: {error}") from error
         n_threads = client.nthreads()
-        homes = (
-            client.get_executor(pure=False, workers=[name], allow_other_workers=True)
-            for name in sorted(n_threads)
-        )
-        yield Workers(client.get_executor(pure=False), sum(n_threads.values()), tuple(homes))
+        homes = (_Remote(client, workers=[name], allow_other_workers=True) for name in sorted(n_threads))
+        yield Workers(_Remote(client), sum(n_threads.values()), tuple(homes))
