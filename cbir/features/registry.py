@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from cbir.errors import UsageError
+from cbir.errors import StoreError, UsageError
 from cbir.features.base import Feature
 from cbir.features.colour import Hsv, Thumbnail
 from cbir.features.embeddings import Embeddings, StoredOnly
@@ -58,11 +58,14 @@ def make_feature(feature: str | Feature) -> Feature:
     return feature
 
 
+def _restored(name: str, settings: dict[str, Any]) -> Feature:
+    try:
+        return BUILT_IN[name](**settings) if name in BUILT_IN else StoredOnly(name, settings)
+    except (TypeError, ValueError) as error:
+        raise StoreError(f"this version cannot use the index's settings for {name}: {settings}") from error
+
+
 def restore_features(recorded: Mapping[str, dict[str, Any]], own: Sequence[Feature]) -> dict[str, Feature]:
     """Make an index's features again. No code is ever loaded on a file's word."""
     given = {feature.name: feature for feature in own}
-    return {
-        name: given.get(name)
-        or (BUILT_IN[name](**settings) if name in BUILT_IN else StoredOnly(name, settings))
-        for name, settings in recorded.items()
-    }
+    return {name: given.get(name) or _restored(name, settings) for name, settings in recorded.items()}

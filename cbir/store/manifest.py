@@ -8,7 +8,8 @@ import secrets
 import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from types import UnionType
+from typing import Any, Self, get_args, get_origin
 
 from cbir.errors import StoreError
 from etree.arrayfile import replacing
@@ -81,8 +82,7 @@ class Manifest:
                 raise ValueError("its checksum is wrong")
             content["segments"] = [Segment(**entry) for entry in content["segments"]]
             manifest = cls(**content)
-            if not all(map(DATA_FILE.fullmatch, manifest.files())):
-                raise ValueError("it names a file outside the index")
+            manifest._check()
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             if not _holds_data(folder):
                 raise StoreError(f"{folder} is not an index") from error
@@ -91,6 +91,36 @@ class Manifest:
                 "`cbir rebuild FOLDER...` renews the index and keeps its labels"
             ) from error
         return manifest
+
+    def _check(self) -> None:
+        """Raise ValueError for what a checksum cannot catch: a manifest that was written wrong."""
+        for entry in dataclasses.fields(self):
+            if not _is_a(getattr(self, entry.name), entry.type):
+                raise ValueError(f"`{entry.name}` holds a wrong kind of value")
+        if not all(map(DATA_FILE.fullmatch, self.files())):
+            raise ValueError("it names a file outside the index")
+        if not all(path and b"\0" not in os.fsencode(path) for path in (self.home, *self.roots)):
+            raise ValueError("it has a path that no file can have")
+        keys = [*self.models, *(key for segment in self.segments for key in segment.files)]
+        if len(self.files()) != len(keys) + bool(self.catalogue):
+            raise ValueError("it names a file twice")
+        if self.segments and not self.catalogue:
+            raise ValueError("it names no catalogue")
+        if unlisted := {key.partition(":")[0] for key in keys} - self.features.keys():
+            raise ValueError(f"it has files of the unlisted feature {min(unlisted)!r}")
+
+
+def _is_a(value: Any, kind: Any) -> bool:
+    """Say whether a value is of an annotated type. Every int is a count."""
+    outer, inner = get_origin(kind), get_args(kind)
+    if outer is UnionType:
+        return any(_is_a(value, choice) for choice in inner)
+    if outer in (list, dict):
+        members = value.values() if isinstance(value, dict) else value
+        return type(value) is outer and all(_is_a(member, inner[-1]) for member in members)
+    if kind is Segment:
+        return _is_a(value.size, int) and _is_a(value.files, dict[str, str])
+    return kind is Any or (type(value) is kind and (kind is not int or 0 <= value < 2**62))
 
 
 def _holds_data(folder: Path) -> bool:

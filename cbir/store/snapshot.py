@@ -35,6 +35,8 @@ class Snapshot:
             arrays = read_data(folder, manifest.catalogue, verify=True)
             with interpreting(folder / DATA / manifest.catalogue):
                 catalogue = Catalogue.from_arrays(arrays, sum(segment.size for segment in manifest.segments))
+        # An id that was handed out twice would give a new file another's labels.
+        manifest.next_id = max(manifest.next_id, int(catalogue.files["id"].max(initial=-1)) + 1)
         snapshot = cls(folder, manifest, catalogue, restore_features(manifest.features, own_features))
         snapshot.follow_move()
         return snapshot
