@@ -9,7 +9,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from cbir.errors import UsageError
+from cbir.errors import CbirError, UsageError
 from cbir.features.base import Feature
 from cbir.images.load import Picture
 from cbir.images.walk import absolute
@@ -51,22 +51,29 @@ class Embeddings(Feature):
 
 def _read(file: Path) -> tuple[Array, dict[bytes, int]]:
     try:
-        return _read_version(file, file.stat().st_mtime_ns)
+        sources = [file, *filter(Path.exists, [file.with_suffix(".txt")])]
+        return _read_version(file, *(source.stat().st_mtime_ns for source in sources))
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot read the embeddings: {error}") from error
 
 
 @functools.lru_cache(maxsize=2)
-def _read_version(file: Path, modified: int) -> tuple[Array, dict[bytes, int]]:
+def _read_version(file: Path, *modified: int) -> tuple[Array, dict[bytes, int]]:
     if h5py.is_hdf5(file):
         with open_mapped(file) as (memory, hdf):
             vectors = map_dataset(memory, hdf, "embeddings")
             names = list(map(os.fsdecode, checked_dataset(hdf, "paths")[()]))
     else:
         vectors = read_vectors(file).vectors
-        names = list(filter(str.strip, decode(file.with_suffix(".txt").read_bytes()).splitlines()))
-    if vectors.ndim != 2 or len(vectors) != len(names):
+        listing = file.with_suffix(".txt")
+        try:
+            names = list(filter(str.strip, decode(listing.read_bytes()).splitlines()))
+        except CbirError as error:
+            raise DamagedFileError(f"{listing}: {error}") from error
+    if vectors.ndim != 2 or not vectors.size or len(vectors) != len(names):
         raise DamagedFileError(f"{file} has {len(names)} paths, but vectors of the shape {vectors.shape}")
+    if any("\0" in name for name in names):
+        raise DamagedFileError(f"the paths for {file} are not plain text")
     return vectors, {absolute(file.parent / os.path.expanduser(name)): row for row, name in enumerate(names)}
 
 
