@@ -106,6 +106,10 @@ def _row(record: dict[str, Any], folder: str) -> LabelRow:
     name, caption, labels = _label_text(record["path"]), record.get("caption"), record.get("labels")
     if not isinstance(name, str) or not name.strip() or "\0" in name:
         raise CbirError("the path is missing or is not text")
+    try:
+        os.fsencode(name)
+    except UnicodeError as error:
+        raise CbirError(f"no file can have the path {name!r}") from error
     if not isinstance(caption, str | None):
         raise CbirError("the caption is not text")
     if "labels" in record:
@@ -125,7 +129,7 @@ def read_label_file(path: StrPath, bare_column: str = "labels") -> list[LabelRow
         with path.open("rb") as file:
             if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
                 raise CbirError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
-            text = decode(file.read())
+            text = decode(file.read()).replace("\n\ufeff", "\n")  # Joined files keep their BOMs.
         folder, rows = os.path.realpath(path.parent), []
         records = _json_records(text) if text.lstrip().startswith("{") else _table_records(text, bare_column)
         for number, record in records:

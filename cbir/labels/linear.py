@@ -1,8 +1,9 @@
 """Linear classifiers from scikit-learn, kept as arrays, and concept detection built on them."""
 
+import contextlib
 import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,18 @@ _KNOWN_SCALE = 0.25  # True labels are surer than predicted ones, so the fit mus
 Problem = tuple[Array | slice, Array]  # Some rows, and which of them are positive.
 
 
+@contextlib.contextmanager
+def quiet_fitting() -> Iterator[None]:
+    """Hide scikit-learn's advice on settings that our users cannot change."""
+    from sklearn.exceptions import ConvergenceWarning
+
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        yield
+
+
 def fit_binary(vectors: Any, problems: Sequence[Problem], learner: str, n_jobs: int) -> Array:
     """Fit a classifier a problem; return (n_dimensions + 1, n_problems), the intercepts last."""
-    from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
     from sklearn.svm import LinearSVC
 
@@ -48,7 +58,7 @@ def fit_binary(vectors: Any, problems: Sequence[Problem], learner: str, n_jobs: 
         model.fit(vectors[rows], positive)
         return np.append(model.coef_, model.intercept_) * (_SVM_SLOPE if learner == "svm" else 1)
 
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), serial_blas():
+    with quiet_fitting(), serial_blas():
         fitted = over_slices(
             lambda some: [fit_one(*problem) for problem in problems[some]], len(problems), n_jobs, 1
         )

@@ -3,10 +3,12 @@ import unicodedata
 
 import numpy as np
 import pytest
+import scipy.sparse
 from pictures import blobs, write_blobs
 
 from cbir import CbirError, Collection
 from cbir.labels.files import read_label_file
+from cbir.labels.multiclass import _fit_softmax
 
 ROWS = [("a/1.png", ["sea", "Côte d'Azur"]), ("b/2.png", ["crème brûlée, small"])]
 CSV = 'path,labels\na/1.png,sea;Côte d\'Azur\nb/2.png,"crème brûlée, small"\n'
@@ -45,8 +47,9 @@ def test_label_files_as_people_save_them(tmp_path, content):
         ('{"path": "a.png", "labels": [[1]]}', "line 1: a label is text"),
         ('{"path": "a.png", "labels": []}\n[', "line 2 is not one JSON"),
         ("path,labels\na.png," + "x" * 2000, "limit"),
+        ('{"path": "\\ud800/a.png", "labels": []}', "line 1: no file can have"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_ambiguous_or_broken_label_files_are_explained(tmp_path, text, words):
     (tmp_path / "labels").write_text(text)
@@ -58,8 +61,9 @@ def test_no_row_is_swallowed_as_a_quotation_or_a_header(tmp_path):
     for text in (
         'a\t"Open\nb\tsecond"\nc\tthird',
         "id,label\nimage_1,class_1\nid,label\nimage_2,tag\nfile3,b",
+        "\ufeffpath,labels\na,x\nb,y\n\ufeffpath,labels\nc,z",
     ):
-        (tmp_path / "labels").write_text(text)
+        (tmp_path / "labels").write_text(text, "utf-8")
         assert len(read_label_file(tmp_path / "labels")) == 3
 
 
@@ -131,3 +135,10 @@ def test_an_export_reads_back_and_holds_no_formula(collection, tmp_path):
     assert collection.export_labels(table) == 1 and ",\"'=SUM" in table.getvalue()
     (tmp_path / "export.csv").write_text(table.getvalue(), "utf-8")
     assert read_label_file(tmp_path / "export.csv")[0].labels == labels
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("learner", ["logistic", "svm"])
+def test_a_class_for_each_image_draws_no_advice_from_scikit_learn(learner):
+    points = np.random.default_rng(0).normal(size=(30, 8))
+    assert _fit_softmax(points, scipy.sparse.eye_array(30, format="csr"), learner, 1)["weights"].any()
