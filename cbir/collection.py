@@ -33,7 +33,7 @@ from etree.arrayfile import StrPath
 from etree.jit import Array
 
 if TYPE_CHECKING:  # Jobs other than searching are imported where they are used, to start sooner.
-    from cbir.duplicates.groups import Duplicates
+    from cbir.duplicates.files import Duplicates
     from cbir.indexing.update import UpdateReport
 
 Paths = StrPath | Iterable[StrPath]
@@ -271,7 +271,8 @@ class Collection:
         self, against: Paths | None = None, *, on_error: Callable[[CbirError], None] = _warn
     ) -> list["Duplicates"]:
         """Return groups of identical files, copies and crops; or pairs with the pictures in `against`."""
-        from cbir.duplicates.groups import find_groups, find_pairs
+        from cbir.duplicates.groups import find_groups
+        from cbir.duplicates.pairs import find_pairs
 
         if against is None:
             return self._read(lambda view, labels: find_groups(view, self._n_jobs, self._progress))

@@ -6,119 +6,138 @@ second shot of the scene does, or else it is framed a little differently.
 """
 
 import numpy as np
-from PIL import Image
 
+from cbir.duplicates.resample import warp
 from cbir.features.sift.scale_space import SMALLEST_SIDE, blur
 from cbir.images.load import Picture
 from etree.jit import Array
 
-SQUARE = np.array([[0.0, 0, 1], [1, 0, 1], [1, 1, 1], [0, 1, 1]])  # Its corners, homogeneous.
+_SQUARE = np.array([[0.0, 0, 1], [1, 0, 1], [1, 1, 1], [0, 1, 1]])  # Its corners, homogeneous.
 _WORKING_AREA = 224 * 168
 _STEPS = 5
-_SPARSE = np.s_[..., ::2, ::2]  # After the blur, these pixels are enough to align by.
-_HOPELESS_SHIFT = 1.0  # Pixels. A true match has nearly settled after one step.
+_FEWEST_TO_THIN = 100 * 100  # Pixels.
+_SETTLED_SHIFT, _MOST_SHIFT = 0.1, 0.5  # Pixels.
+_HOPELESS_SHIFT = 1.0  # A true match has nearly settled after one step.
 _BLOCK = 12
 _MARGIN = 3
 _FRAME_TOLERANCE = 0.003  # Of a side: about two pixels in 640.
 _MOST_SHEAR = 0.02
 _MOST_MISFIT, _MOST_BLOCK_MISFIT = 0.5, 1.2
-_KNOTS = (-0.75, -0.45, -0.15, 0.15, 0.4, 0.65)
+_KNOTS = np.array([-0.75, -0.45, -0.15, 0.15, 0.4, 0.65], np.float32)
 _NOISE = 3.0  # Grey levels that compression may change in a flat block.
 
 
-def _planes(image: Image.Image) -> Array:
-    return np.stack([blur(np.array(band, np.float32), 1.0) for band in image.split()])[
-        :, _MARGIN:-_MARGIN, _MARGIN:-_MARGIN
-    ]
+def _planes(picture: Picture, size: Array) -> Array:
+    return picture.resized(*size).transpose(2, 0, 1).astype(np.float32, order="C")
+
+
+def _smoothed(plane: Array) -> Array:
+    return blur(plane, 1.0)[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
 
 
 def _tone_terms(planes: Array) -> Array:
     """Span the usual edits: a bent or clipped curve for each channel, and mixes of channels."""
     colours = planes.reshape(3, -1) / 128 - 1
-    bends = [np.maximum(colours - knot, 0) for knot in _KNOTS]
+    bends = np.maximum(colours - _KNOTS[:, None, None], 0)
     mixes = [colours * np.roll(colours, 1, axis=0), colours.max(axis=0), colours.min(axis=0)]
-    return np.vstack([np.ones_like(colours[0]), colours, *bends, *mixes])
+    return np.vstack([np.ones_like(colours[0]), colours, *bends, *mixes], dtype=np.float64)
 
 
-def _solve(terms: Array, target: Array) -> Array:
-    terms = terms.astype(np.float64)
-    gram = terms @ terms.T
-    return np.linalg.solve(gram + np.diag(1e-7 * np.diag(gram) + 1e-6), terms @ target)
+class _ToneFit:
+    """Least squares from one picture's colours to any plane of its size."""
+
+    def __init__(self, planes: Array) -> None:
+        self._stride = 2 if planes[0].size > _FEWEST_TO_THIN else 1
+        self._terms = _tone_terms(self.sample(planes))
+        self._gram = self._terms @ self._terms.T
+
+    def sample(self, planes: Array) -> Array:
+        """Return the pixels that count. After the blur, a quarter of them tell as much as all."""
+        return planes[..., :: self._stride, :: self._stride]
+
+    def solve(self, grey: Array, extra: Array) -> Array:
+        """Return the weights of some extra terms, and then of the tone terms."""
+        cross, values = extra @ self._terms.T, self.sample(grey).ravel().astype(np.float64)
+        gram = np.block([[extra @ extra.T, cross], [cross.T, self._gram]])
+        moments = np.concatenate([extra @ values, self._terms @ values])
+        return np.linalg.solve(gram + np.diag(1e-7 * np.diag(gram) + 1e-6), moments)
+
+    def explains(self, grey: Array) -> bool:
+        """Say whether a tone curve leaves little of a plane, against its detail: overall, and by block."""
+        values, block = self.sample(grey), _BLOCK // self._stride
+        fitted = self.solve(grey, self._terms[:0]) @ self._terms
+        residual = _block_rms((values - fitted.reshape(values.shape)) ** 2, block)
+        detail = _block_rms((self.sample(np.array(np.gradient(grey))) ** 2).sum(axis=0), block)
+        overall = np.sqrt((residual**2).mean() / ((detail**2).mean() + 1e-9))
+        return bool(overall < _MOST_MISFIT and (residual / (detail + _NOISE)).max() < _MOST_BLOCK_MISFIT)
 
 
-def _block_rms(values: Array) -> Array:
+def _block_rms(squares: Array, block: int) -> Array:
     rows, columns = (
-        np.linspace(0, side, max(side // _BLOCK, 1), endpoint=False).astype(int) for side in values.shape
+        np.linspace(0, side, max(side // block, 1), endpoint=False).astype(int) for side in squares.shape
     )
-    sums = np.add.reduceat(np.add.reduceat(values**2, rows, axis=0), columns, axis=1)
-    return np.asarray(np.sqrt(sums * sums.size / values.size))
+    sums = np.add.reduceat(np.add.reduceat(squares, rows, axis=0), columns, axis=1)
+    return np.asarray(np.sqrt(sums * sums.size / squares.size))
 
 
-def _misfit(source: Array, target: Array) -> tuple[float, float]:
-    """Return what a tone curve leaves of the target, against its detail: overall, and at worst."""
-    terms, grey = _tone_terms(source), target.mean(axis=0)
-    residual = _block_rms(grey - (_solve(terms, grey.ravel()) @ terms).reshape(grey.shape))
-    detail = _block_rms(np.hypot(*np.gradient(grey)))
-    overall = np.sqrt((residual**2).mean() / ((detail**2).mean() + 1e-9))
-    return float(overall), float((residual / (detail + _NOISE)).max())
+def _seen_through(mapping: Array, plane: Array, size: Array) -> Array:
+    """Return what the unit square covers of a plane, at this size."""
+    in_pixels = mapping[:2] * np.array(plane.shape[::-1])[:, None] / [*size, 1]
+    return _smoothed(warp(plane, in_pixels, *size))
 
 
-def _align(inner: Picture, outer: Picture, mapping: Array) -> tuple[Array, Array, Array] | None:
-    """Refine a map between unit squares; return it with both pictures in the inner one's frame."""
-    spans = np.linalg.norm(mapping[:2, :2] * np.array(outer.pixels.shape[1::-1])[:, None], axis=0)
-    size = np.minimum(np.minimum(inner.size_for(_WORKING_AREA), inner.pixels.shape[1::-1]), spans).astype(int)
-    if size.min() < SMALLEST_SIDE:
-        return None
-    fixed = _planes(Image.fromarray(inner.resized(*size)))
-    outer_size = np.maximum(
-        np.rint(np.linalg.norm(np.linalg.inv(mapping[:2, :2]) * size[:, None], axis=0)), 1
-    ).astype(int)
-    moving = Image.fromarray(outer.resized(*outer_size))
-    y, x = (np.indices(fixed.shape[1:])[_SPARSE].reshape(2, -1) + _MARGIN + 0.5) / size[::-1, None]
-    terms = _tone_terms(fixed[_SPARSE])
+def _align(tones: _ToneFit, moving: Array, mapping: Array, size: Array) -> Array | None:
+    """Refine a map between unit squares by Gauss-Newton steps; None if it does not settle."""
+    places = tones.sample(np.indices((size[::-1] - 2 * _MARGIN).tolist())).reshape(2, -1)
+    y, x = (places + _MARGIN + 0.5) / size[::-1, None]
     for attempt in range(_STEPS):
-        in_pixels = (mapping[:2] * outer_size[:, None] / [*size, 1]).ravel()
-        warped = _planes(
-            moving.transform(tuple(size), Image.Transform.AFFINE, tuple(in_pixels), Image.Resampling.BICUBIC)
-        )
-        grey = warped.mean(axis=0)
-        down, across = (
-            slope[_SPARSE].ravel() * side for slope, side in zip(np.gradient(grey), size[::-1], strict=True)
-        )
-        shifts = [-slope * place for slope in (across, down) for place in (x, y, 1)]
-        step = _solve(np.vstack([shifts, terms]), grey[_SPARSE].ravel())[:6].reshape(2, 3)
+        grey = _seen_through(mapping, moving, size)
+        down, across = tones.sample(np.array(np.gradient(grey))).reshape(2, -1) * -size[::-1, None]
+        shifts = np.stack([across * x, across * y, across, down * x, down * y, down])
+        step = tones.solve(grey, shifts)[:6].reshape(2, 3)
         mapping = mapping @ (np.eye(3) + np.vstack([step, np.zeros(3)]))
-        if (largest_shift := np.abs(SQUARE @ step.T * size).max()) < 0.1:
+        shift = np.abs(_SQUARE @ step.T * size).max()
+        if shift < _SETTLED_SHIFT or (attempt and shift > _HOPELESS_SHIFT):
             break
-        if attempt and largest_shift > _HOPELESS_SHIFT:
-            return None
-    return (mapping, fixed, warped) if largest_shift < 0.5 else None
+    return mapping if shift < _MOST_SHIFT else None
 
 
-def overhang(mapping: Array) -> float:
-    """Return how far a mapped unit square reaches beyond the unit square."""
-    return float(np.abs((SQUARE @ mapping.T)[:, :2] - 0.5).max() - 0.5)
+def overhangs(mapping: Array) -> tuple[float, float]:
+    """Return how far each of two unit squares reaches beyond the other, under a map between them."""
+    mapped = _SQUARE @ np.stack([mapping, np.linalg.inv(mapping)]).mT
+    outward, inward = np.abs(mapped[..., :2] - 0.5).max(axis=(1, 2)) - 0.5
+    return outward, inward
 
 
-def _is_rigid(outer: Picture, mapping: Array) -> bool:
-    """A crop is scaled and turned. Shear means that the camera has moved."""
+def _kind(inner: Picture, outer: Picture, mapping: Array) -> str | None:
+    """Judge by the frames alone. A crop is scaled and turned; shear means that the camera has moved."""
     in_pixels = mapping[:2, :2] * np.array(outer.region[2:])[:, None]
     axes = in_pixels / np.linalg.norm(in_pixels, axis=0)
-    return bool(abs(axes[:, 0] @ axes[:, 1]) < _MOST_SHEAR)
+    tolerance = max(_FRAME_TOLERANCE, 0.7 / min(*inner.pixels.shape[:2], *outer.pixels.shape[:2]))
+    least, most = sorted(overhangs(mapping))
+    if least > tolerance or abs(axes[:, 0] @ axes[:, 1]) > _MOST_SHEAR:
+        return None
+    return "copy" if most <= tolerance else "crop"
 
 
 def relation(first: Picture, second: Picture, mapping: Array) -> str | None:
     """Return "copy", "crop" or None. `mapping` roughly takes the first's unit square into the second's."""
+    inner, outer = first, second
     if abs(np.linalg.det(mapping)) > 1:
-        first, second, mapping = second, first, np.linalg.inv(mapping)
-    if (aligned := _align(first, second, mapping)) is None:
+        inner, outer, mapping = second, first, np.linalg.inv(mapping)
+    spans = np.linalg.norm(mapping[:2, :2] * np.array(outer.pixels.shape[1::-1])[:, None], axis=0)
+    size = np.min([inner.size_for(_WORKING_AREA), inner.pixels.shape[1::-1], spans], axis=0).astype(int)
+    if size.min() < SMALLEST_SIDE:
         return None
-    mapping, fixed, warped = aligned
-    tolerance = max(_FRAME_TOLERANCE, 0.7 / min(*first.pixels.shape[:2], *second.pixels.shape[:2]))
-    outward, inward = overhang(mapping), overhang(np.linalg.inv(mapping))
-    if min(outward, inward) > tolerance or not _is_rigid(second, mapping):
+    outer_size = np.linalg.norm(np.linalg.inv(mapping[:2, :2]) * size[:, None], axis=0)
+    moving = _planes(outer, np.rint(outer_size).clip(min=1).astype(int))
+    fixed = np.stack(list(map(_smoothed, _planes(inner, size))))
+    tones, grey = _ToneFit(fixed), moving.mean(axis=0)
+    aligned = _align(tones, grey, mapping, size)
+    if aligned is None or not (kind := _kind(inner, outer, aligned)):
         return None
-    misfits = _misfit(fixed, warped), _misfit(warped, fixed)
-    if not any(overall < _MOST_MISFIT and worst < _MOST_BLOCK_MISFIT for overall, worst in misfits):
-        return None
-    return "copy" if max(outward, inward) <= tolerance else "crop"
+    if tones.explains(_seen_through(aligned, grey, size)):
+        return kind
+    # The edit may have gone the other way, as from colour to grey.
+    warped = np.stack([_seen_through(aligned, plane, size) for plane in moving])
+    return kind if _ToneFit(warped).explains(fixed.mean(axis=0)) else None

@@ -1,12 +1,12 @@
-"""Finding a few suspects for each picture, without comparing all pairs."""
+"""Finding a few suspects for each picture from what is stored, without comparing all pairs."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from cbir.duplicates.pixels import overhang
+from cbir.duplicates.pixels import overhangs
 from cbir.features.base import Feature
 from cbir.features.colour import THUMBNAIL_SIDE
 from cbir.features.postings import SHRINK, Postings
@@ -19,14 +19,13 @@ from etree.index import TreeIndex
 from etree.jit import Array
 
 _SUSPECTS = 6  # From each of the two searches.
-_LEAST_COSINE = 0.8
+_LEAST_COSINE, _LEAST_DETAIL_COSINE = 0.8, 0.5
+_SLOPE_WEIGHT = 0.2
 _RAREST_KEYPOINTS = 192
-_MOST_OVERHANG = 0.04  # Keypoints alone place a crop no better than this.
+_MOST_OVERHANG = 0.02  # Keypoints alone place a crop no better than this.
 
-_QUARTER_TURN, _MIRROR = (
-    np.array([[0.0, 1, 0], [-1, 0, 1], [0, 0, 1]]),
-    np.array([[-1.0, 0, 1], [0, 1, 0], [0, 0, 1]]),
-)
+_QUARTER_TURN = np.array([[0.0, 1, 0], [-1, 0, 1], [0, 0, 1]])
+_MIRROR = np.array([[-1.0, 0, 1], [0, 1, 0], [0, 0, 1]])
 # Where a point of the unit square goes under np.rot90, without and then after a mirroring.
 _ORIENTATIONS = [
     np.linalg.matrix_power(_QUARTER_TURN, turns) @ first
@@ -36,11 +35,34 @@ _ORIENTATIONS = [
 
 
 class Suspect(NamedTuple):
-    """A row that a query may be a copy or a crop of, or the other way round."""
+    """A query's number, and a row that it may be a copy or a crop of, or the other way round."""
 
-    query: int
-    row: int
-    mapping: Array  # From the query's unit square to the row's.
+    first: int
+    second: int
+    mapping: Array  # From the first's unit square to the second's.
+
+    @property
+    def may_be_copy(self) -> bool:
+        """Whether the two frames about coincide."""
+        return max(overhangs(self.mapping)) < _MOST_OVERHANG
+
+
+def each_pair_once(suspects: Iterable[Suspect]) -> list[Suspect]:
+    """Keep the first suspicion of each pair, whichever of the two raised it."""
+    first: dict[frozenset[int], Suspect] = {}
+    for suspect in suspects:
+        first.setdefault(frozenset(suspect[:2]), suspect)
+    return list(first.values())
+
+
+def _detail(thumbnails: Array) -> Array:
+    """Return unit vectors of fine structure. Any two landscapes share a bright top, but not this."""
+    squares = thumbnails.reshape(-1, THUMBNAIL_SIDE, THUMBNAIL_SIDE)
+    down, across = np.diff(squares, axis=1), np.diff(squares, axis=2)
+    parts = np.diff(down, axis=2), _SLOPE_WEIGHT * down, _SLOPE_WEIGHT * across
+    return unit_length(
+        np.hstack([part.reshape(len(squares), part.shape[1] * part.shape[2]) for part in parts])
+    )
 
 
 class Lookalikes:
@@ -49,27 +71,27 @@ class Lookalikes:
     def __init__(self, view: View, rows: Array, n_jobs: int) -> None:
         thumbnails = np.array(view.codes("thumbnail", rows), np.float32).reshape(len(rows), THUMBNAIL_SIDE**2)
         patterned = thumbnails.any(axis=1)
-        self._rows, self._index = (rows[patterned], TreeIndex.build(thumbnails[patterned], n_jobs=n_jobs))
+        self._rows, self._index = rows[patterned], TreeIndex.build(thumbnails[patterned], n_jobs=n_jobs)
 
-    def suspects(self, queries: Sequence[Query]) -> Iterator[Suspect]:
-        """Yield each query's nearest thumbnails, the most alike first."""
-        squares = unit_length(np.array([query.codes["thumbnail"] for query in queries])).reshape(
-            -1, THUMBNAIL_SIDE, THUMBNAIL_SIDE
-        )
-        turned = [
-            np.rot90(first, turns, (1, 2)) for first in (squares, squares[..., ::-1]) for turns in range(4)
+    def suspects(self, queries: Mapping[int, Query]) -> Iterator[Suspect]:
+        """Yield the nearest thumbnails whose detail agrees too, the most alike first."""
+        upright = unit_length(np.array([query.codes["thumbnail"] for query in queries.values()]))
+        upright = upright.reshape(-1, THUMBNAIL_SIDE, THUMBNAIL_SIDE)
+        views = [
+            np.rot90(side, turns, (1, 2)) for side in (upright, upright[..., ::-1]) for turns in range(4)
         ]
-        distances, ids = self._index.search(
-            np.stack(turned, axis=1).reshape(-1, THUMBNAIL_SIDE**2), _SUSPECTS + 1, 0.9
-        )
-        cosines, rows = (
-            (1 - distances**2 / 2).reshape(len(queries), -1),
-            self._rows[ids].reshape(len(queries), -1),
-        )
-        for number, query in enumerate(queries):
-            close = np.flatnonzero((cosines[number] >= _LEAST_COSINE) & ~np.isin(rows[number], query.copies))
-            for at in close[np.argsort(-cosines[number, close])][:_SUSPECTS]:
-                yield Suspect(number, int(rows[number, at]), _ORIENTATIONS[at // ids.shape[1]])
+        turned = np.stack(views, axis=1).reshape(-1, THUMBNAIL_SIDE**2)
+        distances, ids = self._index.search(turned, _SUSPECTS + 1, 0.9)
+        asked, places = np.nonzero(1 - distances**2 / 2 >= _LEAST_COSINE)
+        found = ids[asked, places]
+        cosines = (_detail(turned[asked]) * _detail(self._index.vectors(found))).sum(axis=1)
+        numbers, counts = list(queries), dict.fromkeys(queries, 0)
+        for at in np.argsort(-cosines, kind="stable")[: np.count_nonzero(cosines >= _LEAST_DETAIL_COSINE)]:
+            which, orientation = divmod(asked[at], len(_ORIENTATIONS))
+            number, row = numbers[which], int(self._rows[found[at]])
+            if counts[number] < _SUSPECTS and row not in queries[number].copies:
+                counts[number] += 1
+                yield Suspect(number, row, _ORIENTATIONS[orientation])
 
 
 def keypoint_feature(view: View) -> list[Feature]:
@@ -83,8 +105,17 @@ def _rarest(keypoints: Array, idf: Array) -> Array:
     return np.asarray(keypoints[np.sort(np.argsort(-merit)[:_RAREST_KEYPOINTS])])
 
 
-def overlapping(view: View, queries: Sequence[Query], allow: Array, thin: bool) -> Iterator[Suspect]:
-    """Yield the rows whose keypoints say that they hold a query, or lie within it."""
+def _between_unit_squares(affine: Array, first_aspect: float, second_aspect: float) -> Array:
+    """Convert a map whose lengths are shares of each picture's longer side."""
+    stretched = affine * [*corners(first_aspect)[2], 1] / corners(second_aspect)[2, :, None]
+    return np.vstack([stretched, [0, 0, 1]])
+
+
+def overlapping(view: View, queries: Mapping[int, Query], allow: Array, thin: bool) -> Iterator[Suspect]:
+    """Yield the rows whose keypoints say that they hold a query, or lie within it.
+
+    A `thin` search, for when every picture asks, uses few keypoints and only their own words.
+    """
     for feature in keypoint_feature(view):
         idf, name = view.model(feature.name)["idf"], feature.name
         asked = [
@@ -93,20 +124,13 @@ def overlapping(view: View, queries: Sequence[Query], allow: Array, thin: bool) 
                 codes={name: _rarest(query.codes[name], idf)} if thin else query.codes,
                 own_rows=query.copies[allow[query.copies]],
             )
-            for query in queries
+            for query in queries.values()
         ]
-        for number, ranking in enumerate(rank(view, asked, _SUSPECTS, allow, Method([feature]))):
-            for row, affine in zip(
-                ranking.rows[ranking.inliers > 0], ranking.affines[ranking.inliers > 0], strict=True
-            ):
+        rankings = rank(view, asked, _SUSPECTS, allow, Method([feature], nearby_words=not thin))
+        for (number, query), ranking in zip(queries.items(), rankings, strict=True):
+            verified = ranking.take(ranking.inliers > 0)
+            for row, affine in zip(verified.rows.tolist(), verified.affines, strict=True):
                 width, height = view.catalogue.files["region"][view.positions[row], 2:]
-                mapping = np.vstack(
-                    [
-                        affine
-                        * [*corners(queries[number].aspect)[2], 1]
-                        / corners(width / height)[2, :, None],
-                        [0, 0, 1],
-                    ]
-                )
-                if min(overhang(mapping), overhang(np.linalg.inv(mapping))) < _MOST_OVERHANG:
-                    yield Suspect(number, int(row), mapping)
+                mapping = _between_unit_squares(affine, query.aspect, width / height)
+                if min(overhangs(mapping)) < _MOST_OVERHANG:
+                    yield Suspect(number, row, mapping)

@@ -88,7 +88,7 @@ def refine(
     first = rank(view, [query], max(k, _PER_EXAMPLE), allow, method)[0]
     if not len(first.rows):
         return first
-    quick = dataclasses.replace(method, verify=False)
+    quick = dataclasses.replace(method, verify=False, nearby_words=False)
     near_liked = [first, *rank(view, liked[1:][-_MOST_EXAMPLES:], _PER_EXAMPLE, allow, quick)]
     shortlist = [ranking.rows for ranking in near_liked]
     if dense := [feature for feature in features if feature.block is Vectors]:
@@ -114,9 +114,7 @@ def refine(
             evidence = _strongest(rows, near_liked, column) - _strongest(rows, near_disliked, column)
             parts[:, column] = _KEYPOINT_GAIN * evidence
     parts *= weights / weights.sum()
-    ranking = Ranking(
-        rows, parts.sum(axis=1), parts, np.zeros(len(rows), np.int64), np.zeros((len(rows), 2, 3))
-    )
+    ranking = Ranking.unverified(rows, parts)
     verified = np.searchsorted(rows, first.rows)
     ranking.inliers[verified], ranking.affines[verified] = first.inliers, first.affines
     return ranking.take(np.argsort(-ranking.fused, kind="stable")[:k])

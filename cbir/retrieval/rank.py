@@ -32,6 +32,7 @@ class Method:
     include_self: bool = False
     cluster: Workers | None = None
     verify: bool = True
+    nearby_words: bool = True  # Without them, keypoint search is three times as fast, and finds close views.
 
 
 class Ranking(NamedTuple):
@@ -42,6 +43,11 @@ class Ranking(NamedTuple):
     parts: Array  # (n_rows, n_features): what each feature adds to `fused`
     inliers: Array
     affines: Array  # (n_rows, 2, 3), where there are enough inliers
+
+    @classmethod
+    def unverified(cls, rows: Array, parts: Array) -> "Ranking":
+        """List rows, in the order given, whose geometry has not been checked."""
+        return cls(rows, parts.sum(axis=1), parts, np.zeros(len(rows), np.int64), np.zeros((len(rows), 2, 3)))
 
     def take(self, which: Array | slice) -> "Ranking":
         """Keep or reorder entries."""
@@ -143,20 +149,19 @@ def _verified(
     return [ranking.take(np.argsort(-ranking.fused, kind="stable")) for ranking in rankings]
 
 
+def _prepared(view: View, queries: Sequence[Query], feature: Feature, method: Method) -> Sequence[Array]:
+    codes = [query.codes[feature.name] for query in queries]
+    if feature.block is Postings and not method.nearby_words:
+        return codes
+    return feature.as_queries(codes, view.model(feature.name))
+
+
 def rank(view: View, queries: Sequence[Query], k: int, allow: Array, method: Method) -> list[Ranking]:
     """Return each query's best min(k, eligible) rows among the present ones that are allowed."""
     features = method.features
     if not view.searched or not queries:
-        empty = np.empty(0, np.int64)
-        return [Ranking(empty, np.empty(0), np.empty((0, len(features))), empty, np.empty((0, 2, 3)))] * len(
-            queries
-        )
-    prepared = {
-        feature.name: feature.as_queries(
-            [query.codes[feature.name] for query in queries], view.model(feature.name)
-        )
-        for feature in features
-    }
+        return [Ranking.unverified(np.empty(0, np.int64), np.empty((0, len(features))))] * len(queries)
+    prepared = {feature.name: _prepared(view, queries, feature, method) for feature in features}
     count = max(k, _FEWEST_CANDIDATES) + max(len(query.own_rows) for query in queries)
     all_rows, standardised = _candidates(view, prepared, count, allow & view.present, method)
     rankings = []
@@ -165,17 +170,8 @@ def rank(view: View, queries: Sequence[Query], k: int, allow: Array, method: Met
         if not method.include_self:
             others = ~np.isin(rows, query.own_rows)
             rows, first = rows[others], first[others]
-        fused = parts[first].sum(axis=1)
-        order = np.lexsort((~np.isin(rows, query.own_rows), -fused))
-        rankings.append(
-            Ranking(
-                rows[order],
-                fused[order],
-                parts[first[order]],
-                np.zeros(len(rows), np.int64),
-                np.zeros((len(rows), 2, 3)),
-            )
-        )
+        ranking = Ranking.unverified(rows, parts[first])
+        rankings.append(ranking.take(np.lexsort((~np.isin(rows, query.own_rows), -ranking.fused))))
     local = next((feature.name for feature in features if feature.block is Postings), None)
     if local and method.verify and not method.tfidf:
         rankings = _verified(view, rankings, local, prepared[local], method)

@@ -95,6 +95,12 @@ class View:
         """Return the path of a row's file."""
         return self.catalogue.path(self.positions[row])
 
+    def mask(self, rows: Array) -> Array:
+        """Mask some rows."""
+        mask = np.zeros_like(self.present)
+        mask[rows] = True
+        return mask
+
     def rows_of(self, file_ids: Sequence[int] | Array) -> Array:
         """Mask the present rows of some files."""
         return np.isin(self.catalogue.owners, file_ids) & self.present

@@ -9,7 +9,8 @@ from PIL import Image, ImageEnhance
 
 from cbir import Collection
 from cbir.demo import bundled_photo
-from cbir.duplicates import groups
+from cbir.duplicates import confirm
+from cbir.duplicates.resample import warp
 
 PHOTOS = [
     "astronaut.png",
@@ -107,8 +108,48 @@ def test_a_large_group_needs_no_comparison_of_all_pairs(tmp_path, monkeypatch):
         Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(tmp_path / f"{number}.png")
     for number in range(500):
         shutil.copy(tmp_path / "0.png", tmp_path / f"again{number}.png")
-    collection, calls, relation = Collection.create(tmp_path / "index", "hsv"), [], groups.relation
+    collection, calls, relation = Collection.create(tmp_path / "index", "hsv"), [], confirm.relation
     collection.update(tmp_path)
-    monkeypatch.setattr(groups, "relation", lambda *arguments: calls.append(1) or relation(*arguments))
+    monkeypatch.setattr(confirm, "relation", lambda *arguments: calls.append(1) or relation(*arguments))
     assert [(kind, len(stems)) for kind, stems in found(collection)] == [("identical", 501), ("copy", 620)]
     assert len(calls) < 8 * 120
+
+
+def test_warp_agrees_with_a_plain_spline():
+    def weight(distance):
+        d = abs(distance)
+        return 1.5 * d**3 - 2.5 * d**2 + 1 if d < 1 else -0.5 * d**3 + 2.5 * d**2 - 4 * d + 2
+
+    rng = np.random.default_rng(0)
+    plane = rng.random((9, 13), np.float32)
+    for affine in np.eye(3)[:2] + rng.normal(0, 0.3, (5, 2, 3)) * [1, 1, 10]:
+        expected = np.zeros((7, 11))
+        for row, column in np.ndindex(expected.shape):
+            x, y = (affine @ [column + 0.5, row + 0.5, 1] - 0.5).clip(0, [12, 8])
+            for down, across in np.argwhere(np.ones((4, 4))) + np.array([int(y), int(x)]) - 1:
+                value = plane[down.clip(0, 8), across.clip(0, 12)]
+                expected[row, column] += value * weight(y - down) * weight(x - across)
+        np.testing.assert_allclose(warp(plane, affine, 11, 7), expected, atol=1e-4)
+
+
+def test_pictures_that_share_only_a_layout_are_not_read(tmp_path, monkeypatch):
+    rng, sky = np.random.default_rng(0), np.linspace(220, 30, 24)[:, None, None]
+    for number in range(40):
+        scene = Image.fromarray(
+            (sky + rng.normal(0, 25, (24, 32, 1)) * [1, 1, 1]).clip(0, 255).astype(np.uint8)
+        )
+        scene.resize((160, 120), Image.Resampling.BICUBIC).save(tmp_path / f"{number}.png")
+    Image.open(tmp_path / "7.png").reduce(2).save(tmp_path / "small.jpg")
+    collection, read, load = Collection.create(tmp_path / "index", "hsv"), [], confirm.load
+    collection.update(tmp_path)
+    monkeypatch.setattr(confirm, "load", lambda path: read.append(Path(path).stem) or load(path))
+    assert found(collection) == [("copy", ["7", "small"])] and sorted(read) == ["7", "small"]
+
+
+def test_nested_crops_are_joined_without_testing_every_pair(tmp_path, monkeypatch):
+    for number in range(7):
+        bundled_photo("ihc.png").crop((30 * number, 30 * number, 512, 512)).save(tmp_path / f"{number}.png")
+    collection, calls, relation = Collection.create(tmp_path / "index", "sift"), [], confirm.relation
+    collection.update(tmp_path)
+    monkeypatch.setattr(confirm, "relation", lambda *arguments: calls.append(1) or relation(*arguments))
+    assert found(collection) == [("crop", list("0123456"))] and len(calls) < 10
