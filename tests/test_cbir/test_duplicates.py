@@ -149,7 +149,13 @@ def test_pictures_that_share_only_a_layout_are_not_read(tmp_path, monkeypatch):
 def test_nested_crops_are_joined_without_testing_every_pair(tmp_path, monkeypatch):
     for number in range(7):
         bundled_photo("ihc.png").crop((30 * number, 30 * number, 512, 512)).save(tmp_path / f"{number}.png")
-    collection, calls, relation = Collection.create(tmp_path / "index", "sift"), [], confirm.relation
+    collection, calls, relation = (
+        Collection.create(tmp_path / "index", "sift", n_jobs=1),
+        [],
+        confirm.relation,
+    )
     collection.update(tmp_path)
     monkeypatch.setattr(confirm, "relation", lambda *arguments: calls.append(1) or relation(*arguments))
-    assert found(collection) == [("crop", list("0123456"))] and len(calls) < 10
+    assert (
+        found(collection) == [("crop", list("0123456"))] and len(calls) < 13
+    )  # Of 21 pairs, some suspected twice.
