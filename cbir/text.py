@@ -8,17 +8,19 @@ from typing import Any
 from cbir.errors import CbirError
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252")
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 def decode(data: bytes) -> str:
     """Decode Unicode, or the Western code page that Excel writes. Other guesses are often wrong."""
-    import charset_normalizer
+    import chardet
 
-    text = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"]).best()
-    if text is None:
-        raise CbirError("it is not text in a known encoding; save it as UTF-8")
-    return str(text)
+    guess = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, compat_names=False)
+    try:
+        return data.decode(guess["encoding"] or "utf-8")
+    except UnicodeError as error:
+        raise CbirError("it is not text in a known encoding; save it as UTF-8") from error
 
 
 def printable(text: str) -> str:
