@@ -46,11 +46,19 @@ class _QuickCache(caching.FunctionCache):
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
         runtime.rtsys.initialize(target_context)
-        with self._guard_against_spurious_io_errors():
+        try:
             return self._load_overload(signature, target_context)
+        except Exception:  # A file that a crash cut short would break this kernel for ever.
+            with contextlib.suppress(OSError):
+                self.flush()
+            return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with contextlib.suppress(OSError):  # A full disk only costs the next process some time.
+        import filelock
+
+        # numba numbers its files without a lock, so two processes could swap each other's code.
+        # A full disk or a busy lock only costs the next process some time.
+        with contextlib.suppress(OSError), filelock.FileLock(Path(self.cache_path, "save.lock"), timeout=10):
             super().save_overload(signature, compiled)
 
 

@@ -135,6 +135,20 @@ def test_editing_a_callee_recompiles_its_caller(tmp_path):
         assert int(subprocess.check_output(command, cwd=tmp_path, env=environment)) == number
 
 
+def test_a_damaged_kernel_cache_is_written_again(tmp_path):
+    (tmp_path / "small.py").write_text("from etree.jit import kernel\n@kernel\ndef run():\n    return 7\n")
+    command = [sys.executable, "-c", "from small import run; print(run(), len(run.stats.cache_hits))"]
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+
+    def run():
+        return subprocess.check_output(command, cwd=tmp_path, env=environment).split()
+
+    run()
+    for pattern in ("*.nbc", "*.nbi"):
+        next(tmp_path.rglob(pattern)).write_bytes(b"")
+        assert [run(), run()] == [[b"7", b"0"], [b"7", b"1"]]
+
+
 def test_a_strided_array_is_refused_and_not_misread():
     rows = naive.clustered(4, 64)
     with pytest.raises(Exception, match="C-ordered"):
