@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse
 
 from cbir.cli.console import print_table
-from cbir.evaluation.tagging import scores
+from cbir.evaluation.metrics import scores
 from cbir.labels.method import Examples
 from cbir.labels.voting import ML_KNN
 from etree.jit import Array

@@ -34,14 +34,14 @@ from etree.jit import Array
 
 if TYPE_CHECKING:  # Jobs other than searching are imported where they are used, to start sooner.
     from cbir.duplicates.files import Duplicates
-    from cbir.indexing.update import UpdateReport
+    from cbir.indexing.report import UpdateReport
 
 Paths = StrPath | Iterable[StrPath]
 Table = list[dict[str, Any]]
 
 
 def _listed(paths: Any) -> list[Any]:
-    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    return [paths] if isinstance(paths, str | bytes | os.PathLike) else list(paths)
 
 
 def _warn(error: CbirError) -> None:
@@ -118,24 +118,26 @@ class Collection:
     def update(
         self,
         paths: Paths = (),
-        labels: StrPath | None = None,
+        labels: Paths | None = None,
         *,
         features: Features | None = None,
-        labels_from_folders: bool = False,
+        labels_from_folders: bool | None = None,
         exclude: str | Sequence[str] = (),
         clear_excludes: bool = False,
         dry_run: bool = False,
     ) -> "UpdateReport":
         """Index what is new or changed in these files and folders, or with none, in all known ones.
 
-        `labels` is a label file. `features` are added to those that the index has. They,
-        `labels_from_folders` and the shell patterns in `exclude` are remembered. If there is no
-        index yet, one is made.
+        `labels` is a label file, or several. `features` are added to those that the index has. They,
+        `labels_from_folders` and the shell patterns in `exclude` are remembered;
+        `labels_from_folders=False` takes those labels off again. If there is no index yet, one is made.
         """
         from cbir.indexing import session
         from cbir.indexing.update import update
+        from cbir.labels.attach import detach_folder_labels
 
-        roots, rows = _listed(paths), read_label_file(labels) if labels is not None else []
+        roots = _listed(paths)
+        rows = [row for file in _listed(() if labels is None else labels) for row in read_label_file(file)]
         self._own_features += [
             given for given in listed(features or "thumbnail") if isinstance(given, Feature)
         ]
@@ -145,6 +147,8 @@ class Collection:
                 session.updating(self.path, self._own_features, roots, features, dry_run)
             )
             session.configure(writer, features, labels_from_folders, _listed(exclude), clear_excludes)
+            if labels_from_folders is False and not dry_run:
+                detach_folder_labels(writer)
             return update(writer, roots, rows, workers, self._n_jobs, self._progress)
 
     def rebuild(
@@ -195,10 +199,10 @@ class Collection:
         """Return the best hits for an image, a text, liked images or labels. See `Request`."""
         request = Request(k, **options)
         if request.suggest and image is None:
-            from cbir.labels.suggest import suggestions
+            from cbir.labels.deserving import deserving
 
             return self._read(
-                lambda view, labels: suggestions(view, labels, request, self._cache, self._n_jobs)
+                lambda view, labels: deserving(view, labels, request, self._cache, self._n_jobs)
             )
         if image is not None:
             return checked(next(self.search_many([image], k, **options)))
@@ -217,7 +221,7 @@ class Collection:
                     lambda view, labels: Search(view, labels, request, cluster).by_example(batch)
                 )
 
-            yield from work.in_batches(answer, images, self._n_jobs, self._progress, "Searching")
+            yield from work.in_batches(answer, _listed(images), self._n_jobs, self._progress, "Searching")
 
     def tag(self, image: Source | Item, *, caption: str | None = None, **options: Any) -> list[Tag]:
         """Suggest labels for an image, the most probable first. See `TagOptions`."""
@@ -233,6 +237,7 @@ class Collection:
         """Tag each image, or give its error. `captions` is a label file, or a text an image."""
         from cbir.labels.suggest import Suggester, captions_of
 
+        images = _listed(images)
         settings, texts = TagOptions(**options), captions_of(images, captions)
 
         def tag(view: View, labels: Labels) -> list[list[Tag] | CbirError]:
@@ -277,6 +282,8 @@ class Collection:
         if against is None:
             return self._read(lambda view, labels: find_groups(view, self._n_jobs, self._progress))
         others = images_in(_listed(against))
+        if absent := [path for path in others if not os.path.lexists(path)]:
+            raise UsageError(f"no such file or folder: {absent[0]!r}")
         return self._read(
             lambda view, labels: find_pairs(view, others, self._n_jobs, self._progress, on_error)
         )
@@ -291,8 +298,7 @@ class Collection:
         """Describe an indexed picture."""
 
         def find(view: View, labels: Labels) -> Hit:
-            item = image if isinstance(image, Item) else Item(edit.file_id(view, image))
-            return hit_of(view, labels, row_of(view, item), 1.0)
+            return hit_of(view, labels, row_of(view, edit.item_of(view, image)), 1.0)
 
         return self._read(find)
 
@@ -300,9 +306,9 @@ class Collection:
         """List pictures, in an order that is shuffled but stays put."""
         return self._read(lambda view, labels: browse(view, labels, offset, limit, unlabelled))
 
-    def thumbnail(self, item: Item, side: int = 320) -> bytes:
+    def thumbnail(self, image: edit.Target, side: int = 320) -> bytes:
         """Return a JPEG of an indexed picture, from the cache if it is there."""
-        return self._read(lambda view, labels: thumbnail(view, self._cache, item, side))
+        return self._read(lambda view, labels: thumbnail(view, self._cache, edit.item_of(view, image), side))
 
     def histogram(self, image: Source | Item, feature: str = "sift") -> Array:
         """Return an image's bag of visual words: counts weighted by idf, summing to 1."""
@@ -344,13 +350,13 @@ class Collection:
         per_label: bool = False,
     ) -> Table:
         """Score ways of tagging on the label file `test`, or else by cross-validation."""
-        from cbir.evaluation.tagging import evaluate_tagging
+        from cbir.evaluation.tagging import TaggingTest
 
         rows = None if test is None else read_label_file(test)
         return self._read(
-            lambda view, labels: evaluate_tagging(
-                view, labels, settings, rows, folds, captions, per_label, self._n_jobs, self._progress
-            )
+            lambda view, labels: TaggingTest(
+                view, labels, settings, captions, self._n_jobs, self._progress
+            ).run(rows, folds, per_label)
         )
 
     def bench(

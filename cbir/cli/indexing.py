@@ -8,9 +8,10 @@ import typer
 
 from cbir.cli.console import note, print_csv, print_json, print_table, say, short
 from cbir.cli.options import DEFAULT_INDEX, Index, Jobs, Json, Scheduler, collection_at
+from cbir.errors import UsageError
 
 if TYPE_CHECKING:
-    from cbir.indexing.update import UpdateReport
+    from cbir.indexing.report import UpdateReport
 
 _COUNTS = ("added", "changed", "moved", "unchanged", "missing", "skipped")
 _SHOWN = 10
@@ -63,6 +64,12 @@ def print_report(report: "UpdateReport", as_json: bool) -> None:
             f"{len(report.unmatched)} rows of the label file match no image: "
             f"{', '.join(report.unmatched[:_SHOWN])}{more}"
         )
+        if not report.labelled:
+            note("A path may be relative to the label file, or any ending that only one image's path has.")
+    for folder in report.absent:
+        note(
+            f"{short(folder)} is not there. If it has moved, index its new place and the labels will follow."
+        )
     counts = {name: getattr(report, name) for name in _COUNTS}
     if report.labelled or report.unmatched:
         counts |= {"labelled": report.labelled, "unmatched": len(report.unmatched)}
@@ -75,11 +82,12 @@ def print_report(report: "UpdateReport", as_json: bool) -> None:
 def index(
     paths: Folders = None,
     labels: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A CSV, TSV, JSON Lines or ImageCLEF label file.")
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="A CSV, TSV, JSON Lines or ImageCLEF label file. Repeatable."),
     ] = None,
     labels_from_folders: Annotated[
-        bool, typer.Option("--labels-from-folders", help="Label images with their folders' names.")
-    ] = False,
+        bool | None, typer.Option(help="Label images with their folders' names, from now on; or stop that.")
+    ] = None,
     features: Features = None,
     model: Model = None,
     embeddings: Embeddings = None,
@@ -208,11 +216,34 @@ def info(index: Index = DEFAULT_INDEX, as_json: Json = False) -> None:
     print_table([{"skipped": short(path), "reason": reason} for path, reason in summary.skipped.items()])
 
 
-def labels(index: Index = DEFAULT_INDEX) -> None:
-    """Print all labels and captions as CSV, which `cbir index --labels` reads.
+def labels(
+    paths: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[PATH]...", help="The indexed images to edit, or folders of them."),
+    ] = None,
+    add: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Give them this label. Repeatable.")
+    ] = None,
+    remove: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Take this label off. Repeatable.")
+    ] = None,
+    index: Index = DEFAULT_INDEX,
+) -> None:
+    """Edit some images' labels. With no PATH, print all as CSV, which `cbir index --labels` reads.
 
-    Example: cbir labels > backup.csv
+    Example: cbir labels beach/ --add sea --remove lake
     """
-    table = io.StringIO(newline="")
-    collection_at(index).export_labels(table)
-    print_csv(table.getvalue())
+    from cbir.images.walk import images_in
+
+    if bool(paths) != bool(add or remove):
+        raise UsageError("to edit labels, give both the images and --add or --remove")
+    collection = collection_at(index)
+    if not paths:
+        collection.export_labels(table := io.StringIO(newline=""))
+        print_csv(table.getvalue())
+        return
+    images = images_in(paths)
+    for edit, names in ((collection.add_labels, add), (collection.remove_labels, remove)):
+        if names:
+            edit(dict.fromkeys(images, names))
+    say(f"{len(set(images)):,} edited")

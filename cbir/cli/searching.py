@@ -1,11 +1,10 @@
 """Commands that look for pictures."""
 
-import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from cbir.cli import sheets
 from cbir.cli.console import note, print_json, print_paths, print_table, say, short
 from cbir.cli.options import (
     DEFAULT_INDEX,
@@ -23,6 +22,7 @@ from cbir.cli.options import (
 from cbir.errors import CbirError, UsageError
 
 if TYPE_CHECKING:
+    from cbir.duplicates.files import Duplicates
     from cbir.retrieval.results import Hit
 
 
@@ -58,35 +58,10 @@ def print_hits(query: str | None, hits: list["Hit"]) -> None:
     )
 
 
-def write_sheet(results: list[tuple[str | None, list["Hit"]]], box: Any, path: Path) -> None:
-    """Draw a row for each query: the query, then its hits with the matched regions."""
-    from cbir.images.sheet import Tile, box_outline, draw_sheet, save_drawing
-
-    rows = [
-        (
-            [Tile(query, f"query: {os.path.basename(query)}", outline=box and box_outline(box))]
-            if query
-            else []
-        )
-        + [
-            Tile(
-                hit.path,
-                f"{hit.score:.2f}  {os.path.basename(hit.path)}",
-                hit.time,
-                hit.match.corners if hit.match else None,
-            )
-            for hit in hits
-        ]
-        for query, hits in results
-    ]
-    save_drawing(draw_sheet(rows), path)
-
-
-def _check_sheet(path: Path | None) -> None:
-    if path:
-        from cbir.images.sheet import check_target
-
-        check_target(path)
+def _print_group(group: "Duplicates") -> None:
+    say(group.kind, bold=True)
+    for path in group.paths:
+        say(f"  {short(path)}")
 
 
 def query(
@@ -143,7 +118,7 @@ def query(
     from cbir.images.walk import images_in
 
     at_most_one(json=as_json, paths=paths or null)
-    _check_sheet(sheet)
+    sheets.check(sheet)
     collection, queries = collection_at(index, jobs, scheduler), images_in(images or ())
     options: dict[str, Any] = {
         "box": None if box is None else _parse_box(box),
@@ -178,7 +153,7 @@ def query(
             print_hits(name if len(names) > 1 else None, hits)
         drawn += [(name, hits)] if sheet else []
     if sheet:
-        write_sheet(drawn, options["box"], sheet)
+        sheets.draw_hits(drawn, options["box"], sheet)
     if failed:
         raise typer.Exit(1)
 
@@ -200,31 +175,22 @@ def duplicates(
     Example: cbir duplicates --against test/
     """
     at_most_one(json=as_json, paths=paths or null)
-    _check_sheet(sheet)
-    groups = collection_at(index, jobs).duplicates(against, on_error=lambda error: note(f"Skipped: {error}"))
+    sheets.check(sheet)
+    errors: list[CbirError] = []
+    groups = collection_at(index, jobs).duplicates(against, on_error=errors.append)
     if paths or null:
         print_paths(dict.fromkeys(path for group in groups for path in group.paths), null)
-    for group in () if paths or null else groups:
-        if as_json:
-            print_json(group)
-        else:
-            say(group.kind, bold=True)
-            for path in group.paths:
-                say(f"  {short(path)}")
+    else:
+        for group in groups:
+            (print_json if as_json else _print_group)(group)
+    for error in errors:
+        note(f"Error: {error}")
     if not groups:
-        note("No duplicates.")
+        note("No duplicates among the rest." if errors else "No duplicates.")
     if sheet:
-        from cbir.images.sheet import Tile, draw_sheet, save_drawing
-
-        save_drawing(
-            draw_sheet(
-                [
-                    [Tile(path, f"{group.kind}: {os.path.basename(path)}") for path in group.paths]
-                    for group in groups
-                ]
-            ),
-            sheet,
-        )
+        sheets.draw_groups(groups, sheet)
+    if errors:
+        raise typer.Exit(1)
 
 
 def serve(

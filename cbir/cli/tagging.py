@@ -10,7 +10,8 @@ import typer
 from cbir.cli.console import note, print_csv, print_json, print_table, say, short
 from cbir.cli.indexing import print_report
 from cbir.cli.options import DEFAULT_INDEX, Index, Jobs, Json, UseFeatures, at_most_one, collection_at
-from cbir.cli.searching import print_hits, write_sheet
+from cbir.cli.searching import print_hits
+from cbir.cli.sheets import draw_hits
 from cbir.errors import CbirError, UsageError, checked
 
 if TYPE_CHECKING:
@@ -150,6 +151,6 @@ def demo(
     say("")
     say("Tags for photos that the index has not seen", bold=True)
     _print_tags(dict(zip(queries, map(checked, collection.tag_many(queries)), strict=True)))
-    write_sheet(list(zip(queries, results, strict=True)), None, folder / "sheet.jpg")
+    draw_hits(list(zip(queries, results, strict=True)), None, folder / "sheet.jpg")
     say("")
     say(f"The hits are drawn in {folder / 'sheet.jpg'}. To browse them: cbir serve --index {index}")

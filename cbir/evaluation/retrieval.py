@@ -144,7 +144,7 @@ class RetrievalTest:
         def measure(rows: Array) -> list[Any]:
             results = []
             for row in rows:
-                with contextlib.suppress(OSError, ImageError):
+                with contextlib.suppress(ImageError):
                     results.append(found_first(row))
             return results
 

@@ -158,6 +158,8 @@ def bench_index(
     view: View, features: Sequence[Feature], k: int, n_queries: int, n_jobs: int, progress: Progress
 ) -> list[Row]:
     """Compare on each feature of an index, with some of its pictures held out as queries."""
+    if min(k, n_queries) < 1:
+        raise UsageError("k and the number of queries must be at least 1")
     rows = np.flatnonzero(view.present)
     table: list[Row] = []
     for feature in features:

@@ -106,7 +106,9 @@ def load(source: Source, budget: int = PIXEL_BUDGET, box: Box | None = None) -> 
     if isinstance(source, np.ndarray):
         source = from_array(source)
     if not isinstance(source, Image.Image):
-        raise UsageError(f"an image is a path, bytes, a PIL image or an array, not {type(source).__name__}")
+        raise UsageError(
+            f"an image is a path, bytes, a PIL image, an array or a hit's `item`, not {type(source).__name__}"
+        )
     with _as_image_errors():  # An opened image is not decoded yet.
         return _picture(source, None, None, budget, box)
 

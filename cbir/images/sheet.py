@@ -79,7 +79,7 @@ def preview(picture: Picture, side: int) -> bytes:
 def _thumbnail(tile: Tile) -> Image.Image:
     try:
         picture = picture_at(tile.path, tile.time, 2 * _SIDE**2)
-    except (OSError, CbirError):
+    except CbirError:
         return Image.new("RGB", (_SIDE, _SIDE), "#2a2d35")
     image, scale = _framed(picture, _SIDE), _SIDE / max(picture.size)
     if tile.outline:

@@ -138,10 +138,13 @@ def _frames_reaching(file: IO[bytes], time: float) -> Iterator[tuple[float, _Fra
 
 def picture_at(path: str, time: float | None, budget: int = PIXEL_BUDGET, box: Box | None = None) -> Picture:
     """Load an indexed item again: an image, or the frame of a video at that time."""
-    if time is None:
-        return load(path, budget, box)
-    with open(path, "rb") as file:
-        for shown, frame in _frames_reaching(file, time):
-            if shown >= time:
-                return _picture(frame, path, time, budget, box)
+    try:
+        if time is None:
+            return load(path, budget, box)
+        with open(path, "rb") as file:
+            for shown, frame in _frames_reaching(file, time):
+                if shown >= time:
+                    return _picture(frame, path, time, budget, box)
+    except OSError as error:
+        raise ImageError(f"cannot read {path}: {error.strerror}") from error
     raise ImageError(f"the video ends before {time} s")

@@ -178,6 +178,11 @@ def images_in(paths: Iterable[StrPath]) -> list[str]:
     return list(map(os.fsdecode, images))
 
 
+def is_other_file(path: bytes) -> bool:
+    """Say whether a path is a file that neither its name nor its content makes a picture or a video."""
+    return suffix_of(path) not in KNOWN_SUFFIXES and os.path.isfile(path) and not is_picture(path)
+
+
 def _is_image(path: bytes) -> bool:
     if suffix_of(path) in KNOWN_SUFFIXES:
         return suffix_of(path) in IMAGE_SUFFIXES and not os.path.basename(path).startswith(b"._")

@@ -11,8 +11,8 @@ import numpy as np
 from cbir.features.base import Feature
 from cbir.indexing.extract import Control
 from cbir.store.catalogue import DEAD
-from cbir.store.manifest import DATA, NEXT, RAW
-from cbir.store.shelf import Shelf, read_model, write_block, write_data
+from cbir.store.manifest import NEXT, RAW
+from cbir.store.shelf import Shelf, data_size, read_model, write_block, write_data
 from cbir.store.writer import Writer
 from cbir.work import Progress, Workers
 from etree.jit import Array
@@ -37,7 +37,7 @@ def _sample_size(writer: Writer, feature: Feature) -> tuple[int, bool]:
         alive = writer.catalogue.owners[starts[number] : starts[number + 1]] != DEAD
         n_images += int(alive.sum())
         name = writer.manifest.segments[number].files[feature.name + RAW]
-        n_bytes += (writer.folder / DATA / name).stat().st_size * alive.mean()
+        n_bytes += data_size(writer.folder, name) * alive.mean()
     return n_images, n_images >= FULL_SAMPLE_IMAGES or bool(n_bytes >= FULL_SAMPLE_BYTES)
 
 

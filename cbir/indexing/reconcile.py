@@ -24,6 +24,12 @@ class Changes:
     gone: list[int] = field(default_factory=list)
     same: list[int] = field(default_factory=list)
 
+    def alter(self, catalogue: Catalogue) -> bool:
+        """Say whether applying them would make any difference."""
+        missing = catalogue.files["missing"]
+        returned_or_left = missing[self.same].any() or not missing[self.gone].all()
+        return bool(self.touched or self.moved or self.edited or self.new or returned_or_left)
+
 
 def _pair_by_content(
     arrivals: dict[bytes, Hash], leavers: dict[int, Hash], paths: list[bytes]
@@ -119,16 +125,14 @@ def reconcile(
 
 def apply_changes(catalogue: Catalogue, changes: Changes, found: dict[bytes, Stamp], next_id: int) -> None:
     """Write the changes into the catalogue; new files take ids from `next_id` on."""
-    placed = (
-        changes.touched | changes.moved | changes.edited | dict(enumerate(changes.new, len(catalogue.paths)))
-    )
+    appended = dict(enumerate(changes.new, len(catalogue.paths)))
+    placed = changes.touched | changes.moved | changes.edited | appended
     catalogue.append(np.arange(len(changes.new)) + next_id, changes.new)
     for position, path in placed.items():
         catalogue.paths[position] = path
     files = catalogue.files
-    files["stamp"][list(placed)] = np.array([found[path] for path in placed.values()], np.int64).reshape(
-        -1, 4
-    )
+    if placed:
+        files["stamp"][list(placed)] = [found[path] for path in placed.values()]
     files["missing"][[*placed, *changes.same]] = 0
     files["missing"][changes.gone] = 1
     files["state"][list(changes.edited)] = State.PENDING

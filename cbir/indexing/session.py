@@ -94,7 +94,7 @@ def _add_features(writer: Writer, features: Features) -> None:
 def configure(
     writer: Writer,
     features: Features | None,
-    labels_from_folders: bool,
+    labels_from_folders: bool | None,
     exclude: Sequence[str],
     clear_excludes: bool,
 ) -> None:
@@ -102,7 +102,8 @@ def configure(
     manifest = writer.manifest
     if features is not None:
         _add_features(writer, features)
-    manifest.labels_from_folders |= labels_from_folders
+    if labels_from_folders is not None:
+        manifest.labels_from_folders = labels_from_folders
     manifest.excludes = list(
         dict.fromkeys([*([] if clear_excludes else manifest.excludes), *map(os.fspath, exclude)])
     )

@@ -1,15 +1,16 @@
 """An update: scan the folders, settle what changed, attach labels, extract the rest."""
 
+import dataclasses
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
 
 from cbir.errors import UsageError
-from cbir.images.walk import SEPARATOR, Exclusions, Found, absolute, find_files, is_reached
+from cbir.images.walk import SEPARATOR, Exclusions, Found, absolute, find_files, is_other_file, is_reached
 from cbir.indexing.pipeline import Pipeline, lacking_rows
 from cbir.indexing.reconcile import Changes, apply_changes, reconcile
+from cbir.indexing.report import Tally, UpdateReport
 from cbir.labels.attach import attach_labels
 from cbir.labels.files import LabelRow
 from cbir.store.catalogue import Hash, State, hash_of
@@ -19,24 +20,10 @@ from cbir.work import Progress, Workers, threads
 from etree.arrayfile import StrPath
 
 NO_PATHS = "name a folder or an image to index"
+_NO_PICTURE = "not a picture; a label file goes after --labels"
 
 
-@dataclass
-class UpdateReport:
-    """How many files an update found in each condition."""
-
-    added: int = 0
-    changed: int = 0
-    moved: int = 0
-    unchanged: int = 0
-    missing: int = 0
-    skipped: int = 0
-    labelled: int = 0  # Files that the label file matched.
-    reasons: dict[str, str] = field(default_factory=dict)  # Why each skipped path was skipped.
-    unmatched: list[str] = field(default_factory=list)  # The label file's rows that match no image.
-
-
-def _roots_to_scan(writer: Writer, paths: Sequence[StrPath]) -> list[bytes]:
+def _roots_to_scan(writer: Writer, paths: Sequence[StrPath], strays: Container[str]) -> list[bytes]:
     """Remember the given paths as roots; return them with the known roots inside them."""
     known = dict.fromkeys(map(os.fsencode, writer.manifest.roots))
     if not paths:
@@ -50,7 +37,8 @@ def _roots_to_scan(writer: Writer, paths: Sequence[StrPath]) -> list[bytes]:
         folder = os.path.join(path, b"")
         if not os.fspath(given) or not (os.path.lexists(path) or path in known or folder in known):
             raise UsageError(f"no such file or folder: {os.fspath(given)!r}")
-        roots.append(folder if os.path.isdir(path) or folder in known else path)
+        if os.fsdecode(path) not in strays:
+            roots.append(folder if os.path.isdir(path) or folder in known else path)
     nested = tuple(root for root in roots if root.endswith(SEPARATOR))
     roots += [root for root in known if root.startswith(nested)]
     # A file that a scan of a known folder finds anyway need not be a root of its own.
@@ -113,47 +101,27 @@ def update(
     Without workers it is a dry run, which reports what would be read and writes nothing.
     """
     catalogue, manifest = writer.catalogue, writer.manifest
-    was_missing = catalogue.files["missing"].copy()
-    roots = _roots_to_scan(writer, paths)
+    strays = {os.fsdecode(path): _NO_PICTURE for path in map(absolute, paths) if is_other_file(path)}
+    roots = _roots_to_scan(writer, paths, strays)
     if lacking_rows(writer).any():  # A new feature serves only once every folder has it.
         roots = list(dict.fromkeys([*roots, *map(os.fsencode, manifest.roots)]))
     found, changes = _scan(writer, roots, n_jobs, progress)
-    n_known = len(catalogue.paths)
+    is_altered = changes.alter(catalogue)
     apply_changes(catalogue, changes, found.files, manifest.next_id)
     manifest.next_id += len(changes.new)
-
-    seen = [
-        *changes.same,
-        *changes.touched,
-        *changes.moved,
-        *changes.edited,
-        *range(n_known, len(catalogue.paths)),
-    ]
-    ids = catalogue.files["id"][seen]
-    had_rows, unread = (np.isin(ids, catalogue.owners), catalogue.files["state"][seen] != State.INDEXED)
-    moved = np.isin(seen, list(changes.moved))
-    altered = len(seen) > len(changes.same) or (catalogue.files["missing"][:n_known] != was_missing).any()
-    gone = catalogue.files["id"][changes.gone]
+    tally = Tally(catalogue, changes)
     _forget_empty(writer)
 
-    report = UpdateReport(missing=int(np.isin(gone, catalogue.files["id"]).sum()))
     has_new_settings = bool(workers) and writer.has_new_settings()  # As after the index has moved.
-    if workers and (altered or has_new_settings):
+    if workers and (is_altered or has_new_settings):
         writer.commit()  # Ids are now fixed, so labels can refer to them.
+    labelled, unmatched = 0, list[str]()
     if label_rows or manifest.labels_from_folders or changes.moved or has_new_settings:
-        report.labelled, report.unmatched = attach_labels(writer, label_rows, save=workers is not None)
+        labelled, unmatched = attach_labels(writer, label_rows, save=workers is not None)
     if workers:
-        Pipeline(writer, workers, n_jobs, progress).run(ids)
+        Pipeline(writer, workers, n_jobs, progress).run(tally.ids)
 
-    positions = catalogue.positions(ids)
-    states = catalogue.files["state"][positions]
-    read = np.isin(states, [State.INDEXED, State.PENDING])
-    report.added = int((read & unread & ~had_rows).sum())
-    report.changed = int((read & unread & had_rows).sum())
-    report.moved = int((read & ~unread & moved).sum())
-    report.unchanged = int((read & ~unread & ~moved).sum())
-    skipped = np.flatnonzero(np.isin(states, [State.SKIPPED, State.BLOCKED]))
-    report.reasons = {catalogue.path(positions[at]): catalogue.reasons[ids[at]] for at in skipped}
-    report.reasons |= {os.fsdecode(path): reason for path, reason in found.problems.items()}
-    report.skipped = len(report.reasons)
-    return report
+    report = tally.report(strays | {os.fsdecode(path): why for path, why in found.problems.items()})
+    scanned = (root for root in manifest.roots if root.endswith(os.sep) and os.fsencode(root) in roots)
+    absent = [os.path.normpath(root) for root in scanned if not os.path.isdir(root)]
+    return dataclasses.replace(report, labelled=labelled, unmatched=unmatched, absent=absent)

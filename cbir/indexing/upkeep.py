@@ -106,6 +106,9 @@ def prune(writer: Writer, force: bool, n_jobs: int, progress: Progress) -> int:
     back = [holders[path] for path in there]
     mask = catalogue.files["missing"] == 1
     mask[back] = False
+    for at in np.flatnonzero(mask & np.isin(catalogue.files["id"], Labels.read(writer.folder).files())):
+        is_excluded = holders[catalogue.paths[at]] == at and os.path.isfile(catalogue.paths[at])
+        mask[at] = not is_excluded  # Its labels wait for it.
     _bequeath(writer, mask)
     return _drop(writer, mask, n_jobs, progress)
 

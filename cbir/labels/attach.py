@@ -4,7 +4,7 @@ import functools
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -36,28 +36,33 @@ class PathMatcher:
                 names[key].append(number)
         return names
 
-    def find(self, row: LabelRow) -> int | None:
-        """Return the number of the path that a row means."""
+    def _full(self, row: LabelRow, spelling: str) -> str:
+        folder, name = os.path.split(os.path.join(row.folder, os.path.expanduser(spelling)))
+        return os.path.join(self._real_folder(folder), name)
+
+    def exactly(self, row: LabelRow) -> int | None:
+        """Return the number of the very path that a row gives."""
         for spelling in (row.name, _plain(row.name)):
-            folder, name = os.path.split(os.path.join(row.folder, os.path.expanduser(spelling)))
-            full = os.path.join(self._real_folder(folder), name)
-            if full in self._exact:
+            if (full := self._full(row, spelling)) in self._exact:
                 return self._exact[full]
+        return self._exact.get(os.path.realpath(full)) if os.path.islink(full) else None
+
+    def loosely(self, row: LabelRow, claimed: Container[int | None]) -> int | None:
+        """Return the number of the only path that is spelt like a row's, or else that ends like it."""
+        full = self._full(row, _plain(row.name))
         if os.path.isfile(full):  # A real file that is not among the paths is not its namesake.
-            return self._exact.get(os.path.realpath(full))
+            return None
+        namesakes = {at: _plain(self._paths[at]) for at in self._by_name.get(os.path.basename(full), ())}
         ending = "/" + _plain(row.name).removeprefix("./").lstrip("/")
-        namesakes = {number: _plain(self._paths[number]) for number in self._by_name.get(name, ())}
-        for matches in (
-            [number for number, path in namesakes.items() if path == _plain(full)],
-            [
-                number
-                for number, path in namesakes.items()
-                if path.endswith(ending) or os.path.splitext(path)[0].endswith(ending)
-            ],
-        ):
-            if len(matches) == 1:
-                return matches[0]
-        return None
+        alike = [at for at, path in namesakes.items() if path == _plain(full)] or [
+            at
+            for at, path in namesakes.items()
+            if path.endswith(ending) or os.path.splitext(path)[0].endswith(ending)
+        ]
+        # Cameras reuse names: the row of a deleted photo must not pass to one that has its own row.
+        if len(alike) != 1 or (alike[0] in claimed and namesakes[alike[0]].endswith(ending)):
+            return None
+        return alike[0]
 
 
 def match_rows(
@@ -70,8 +75,10 @@ def match_rows(
     matcher = PathMatcher(paths)
     labels: dict[int, list[str]] = {}
     captions, unmatched = {}, []
-    for row in rows:
-        if (number := matcher.find(row)) is None:
+    exact = list(map(matcher.exactly, rows))
+    claimed = set(exact)
+    for row, number in zip(rows, exact, strict=True):
+        if number is None and (number := matcher.loosely(row, claimed)) is None:
             unmatched.append(row.name)
             continue
         if row.labels is not None:
@@ -96,18 +103,22 @@ def _folder_labels(paths: Sequence[str], roots: Sequence[str]) -> list[list[str]
 def attach_labels(snapshot: Snapshot, rows: Sequence[LabelRow], save: bool) -> tuple[int, list[str]]:
     """Store a label file's rows and the folders' names; return how many files matched, and what did not."""
     catalogue = snapshot.catalogue
-    positions = [at for at in catalogue.by_path().values() if catalogue.files["state"][at] != State.IGNORED]
-    ids, paths = (
-        catalogue.files["id"][np.array(positions, int)].tolist(),
-        list(map(catalogue.path, positions)),
-    )
+    positions = np.fromiter(catalogue.by_path().values(), np.int64)
+    positions = positions[catalogue.files["state"][positions] != State.IGNORED]
+    ids, paths = catalogue.files["id"][positions].tolist(), list(map(catalogue.path, positions))
     listed, captions, unmatched = match_rows(rows, paths)
     if save:
         with editing_labels(snapshot.folder, catalogue.files["id"], catalogue.paths) as labels:
             labels.replace(Source.FILE, {ids[number]: names for number, names in listed.items()})
             labels.captions |= {ids[number]: caption for number, caption in captions.items()}
             if snapshot.manifest.labels_from_folders:
-                labels.replace(
-                    Source.FOLDER, dict(zip(ids, _folder_labels(paths, snapshot.manifest.roots), strict=True))
-                )
+                folders = _folder_labels(paths, snapshot.manifest.roots)
+                labels.replace(Source.FOLDER, dict(zip(ids, folders, strict=True)))
     return len(listed.keys() | captions.keys()), unmatched
+
+
+def detach_folder_labels(snapshot: Snapshot) -> None:
+    """Take off the labels that came from folders' names."""
+    ids = snapshot.catalogue.files["id"]
+    with editing_labels(snapshot.folder, ids, snapshot.catalogue.paths) as labels:
+        labels.replace(Source.FOLDER, dict.fromkeys(ids.tolist(), ()))

@@ -25,6 +25,11 @@ def file_id(view: View, target: Target) -> int:
     return int(view.catalogue.files["id"][position])
 
 
+def item_of(view: View, target: Target) -> Item:
+    """Return an indexed picture, given as one or by its path."""
+    return target if isinstance(target, Item) else Item(file_id(view, target))
+
+
 def change_labels(
     view: View,
     changes: Mapping[Target, Iterable[str] | str],

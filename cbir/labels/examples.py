@@ -13,6 +13,7 @@ from cbir.features.postings import word_histogram
 from cbir.features.vectors import Vectors, unit_length
 from cbir.labels.method import Examples, Marks
 from cbir.labels.options import TagOptions
+from cbir.retrieval.query import Query
 from cbir.retrieval.view import View
 from cbir.store.labels import Labels
 from etree.arrayfile import Arrays, group_of, prefixed
@@ -22,6 +23,16 @@ _WORD_COMPONENTS = 128
 _WORD_WEIGHTS = {"sift": 0.3, "c-sift": 0.2, "hsv-sift": 0.2, "rgb-sift": 0.3}  # Wang and Liu's.
 
 Codes = Mapping[str, Sequence[Array]]
+
+
+def stored_codes(view: View, features: Sequence[Feature], rows: Array) -> Codes:
+    """Return the codes of indexed pictures."""
+    return {feature.name: view.codes(feature.name, rows) for feature in features}
+
+
+def query_codes(queries: Sequence[Query], features: Sequence[Feature]) -> Codes:
+    """Return the codes of queries."""
+    return {feature.name: [query.codes[feature.name] for query in queries] for feature in features}
 
 
 def tagging_features(view: View, options: TagOptions) -> list[Feature]:
@@ -42,12 +53,13 @@ class Labelled:
 
     @classmethod
     def of(cls, view: View, labels: Labels, without: Array | None = None) -> Self:
-        """Collect them from the present rows, less those in the mask `without`."""
+        """Collect them from the present rows, less the test rows `without`."""
         owners, pairs = view.catalogue.owners, labels.pairs
-        usable = view.rows_of(pairs[:, 0]) if without is None else view.rows_of(pairs[:, 0]) & ~without
-        rows = np.flatnonzero(usable)
+        rows = np.flatnonzero(view.rows_of(pairs[:, 0]))
         if not len(rows):
             raise UsageError("no indexed image has labels; add some with `cbir index --labels FILE`")
+        if without is not None and not len(rows := np.setdiff1d(rows, without)):
+            raise UsageError("every labelled image is in the test set, which leaves none to learn from")
         contents = np.column_stack(
             [view.catalogue.files["hash"][view.positions[rows]], view.catalogue.times[rows].view(np.int64)]
         )

@@ -1,4 +1,4 @@
-"""Tagging pictures from an index's labels, and finding the pictures that deserve a label."""
+"""Tagging pictures from an index's labels."""
 
 import os
 from collections.abc import Sequence
@@ -9,16 +9,24 @@ from cbir.errors import CbirError, UsageError
 from cbir.images.load import Source
 from cbir.images.walk import absolute
 from cbir.labels.attach import match_rows
-from cbir.labels.examples import Codes, Labelled, as_vectors, fit_examples, tagging_features
+from cbir.labels.examples import (
+    Codes,
+    Labelled,
+    as_vectors,
+    fit_examples,
+    query_codes,
+    stored_codes,
+    tagging_features,
+)
+from cbir.labels.familiarity import FEWEST_UNLABELLED, SAMPLE, familiarity, fit_familiarity
 from cbir.labels.files import read_label_file
 from cbir.labels.options import Tag, TagOptions
 from cbir.labels.tagger import Prediction, Tagger
-from cbir.retrieval.query import Item, Query, describe
-from cbir.retrieval.results import Hit, Request, hit_of, known_labels
+from cbir.retrieval.query import Item, Query, describe_many
 from cbir.retrieval.view import View
 from cbir.store.cache import Cache, fingerprint
 from cbir.store.labels import Labels
-from cbir.work import Progress, in_batches, no_progress
+from cbir.work import Progress, no_progress
 from etree.arrayfile import Arrays, StrPath, group_of, prefixed
 from etree.jit import Array
 
@@ -46,7 +54,9 @@ class Suggester:
 
         def fit() -> Arrays:
             progress("Learning the labels", 0, 1)
-            examples, layout = fit_examples(view, self.features, self._stored(labelled.rows), labelled.marks)
+            examples, layout = fit_examples(
+                view, self.features, stored_codes(view, self.features, labelled.rows), labelled.marks
+            )
             tagger = Tagger.fit(examples, options, captions, n_jobs)
             progress("Learning the labels", 1, 1)
             return tagger.arrays | prefixed("layout", layout)
@@ -63,13 +73,31 @@ class Suggester:
             labelled.marks.indices,
         )
         self._tagger = Tagger(options.method, labelled.marks, cache.get("tagger", key, fit))
+        self._familiarity = self._compare_with_unlabelled(cache, key)
 
-    def _stored(self, rows: Array) -> Codes:
-        return {feature.name: self._view.codes(feature.name, rows) for feature in self.features}
+    def _compare_with_unlabelled(self, cache: Cache, tagger_key: str) -> Arrays:
+        """This has its own cache entry, since a new unlabelled picture is no reason to fit a tagger."""
+        view, labelled = self._view, self.labelled
+        others = view.shuffled[labelled.example_of_row[view.shuffled] < 0][:SAMPLE]
+        if len(others) < FEWEST_UNLABELLED:
+            return {}
+
+        def fit() -> Arrays:
+            known, unknown = (
+                self._vectors(stored_codes(view, self.features, rows)) for rows in (labelled.rows, others)
+            )
+            return fit_familiarity(known, unknown, labelled.marks)
+
+        key = fingerprint(tagger_key, view.catalogue.files["hash"][view.positions[others]])
+        return cache.get("familiarity", key, fit)
+
+    def _vectors(self, codes: Codes) -> Array:
+        return as_vectors(self._view, self.features, codes, group_of("layout", self._tagger.arrays))
 
     def _predict(self, codes: Codes, own: Array, captions: Sequence[str] | None) -> Prediction:
-        vectors = as_vectors(self._view, self.features, codes, group_of("layout", self._tagger.arrays))
-        return self._tagger.predict(vectors, own, captions, self._n_jobs)
+        vectors = self._vectors(codes)
+        familiar = familiarity(self._familiarity, vectors)
+        return self._tagger.predict(vectors, own, captions, self._n_jobs, familiar)
 
     def _own_example(self, query: Query) -> int:
         rows = query.own_rows
@@ -81,30 +109,16 @@ class Suggester:
         self, images: Sequence[Source | Item], captions: Sequence[str] | None
     ) -> list[list[Tag] | CbirError]:
         """Return each image's labels, the most probable first, or why it could not be read."""
-        described = list(
-            in_batches(
-                lambda batch: describe(self._view, batch, self.features),
-                images,
-                self._n_jobs,
-                self._progress,
-                "Reading",
-            )
-        )
+        described = describe_many(self._view, images, self.features, self._n_jobs, self._progress)
         queries = {number: query for number, query in enumerate(described) if isinstance(query, Query)}
         tags: dict[int, list[Tag]] = {}
         if queries:
-            codes = {
-                feature.name: [query.codes[feature.name] for query in queries.values()]
-                for feature in self.features
-            }
+            codes = query_codes(list(queries.values()), self.features)
             own = np.array(list(map(self._own_example, queries.values())))
             prediction = self._predict(codes, own, captions and [captions[number] for number in queries])
             chosen = self._tagger.choose(prediction, self._options)
-            tags = dict(
-                zip(
-                    queries, map(self._tags, prediction.probabilities, chosen, prediction.voters), strict=True
-                )
-            )
+            answers = map(self._tags, prediction.probabilities, chosen, prediction.voters)
+            tags = dict(zip(queries, answers, strict=True))
         return [tags[number] if isinstance(query, Query) else query for number, query in enumerate(described)]
 
     def _tags(self, probabilities: Array, chosen: Array, voters: Array) -> list[Tag]:
@@ -125,11 +139,13 @@ class Suggester:
         if not set(names) <= set(self.labelled.names):
             return np.zeros(len(rows))
         numbers = list(map(self.labelled.names.index, names))
-        chunks = np.array_split(rows, len(rows) // _CHUNK + 1)
-        predictions = (self._predict(self._stored(chunk), np.full(len(chunk), -1), None) for chunk in chunks)
-        return np.concatenate(
-            [prediction.probabilities[:, numbers].prod(axis=1) for prediction in predictions]
-        )
+        found = []
+        for chunk in np.array_split(rows, len(rows) // _CHUNK + 1):
+            prediction = self._predict(
+                stored_codes(self._view, self.features, chunk), np.full(len(chunk), -1), None
+            )
+            found.append(prediction.probabilities[:, numbers].prod(axis=1))
+        return np.concatenate(found)
 
 
 def captions_of(
@@ -145,20 +161,3 @@ def captions_of(
     if not found:
         raise UsageError(f"{os.fspath(captions)} has no caption for any of these images")
     return [found.get(number, "") for number in range(len(images))]
-
-
-def suggestions(view: View, labels: Labels, request: Request, cache: Cache, n_jobs: int) -> list[Hit]:
-    """Rank the unlabelled pictures by the probability of the request's labels."""
-    names = known_labels(request.label, labels)
-    if not names or request.text is not None or request.like or request.unlike:
-        raise UsageError("suggestions need a label, and take no text and no liked images")
-    rows = np.flatnonzero(request.eligible(view, labels))
-    if not len(rows):
-        return []
-    scores = Suggester(
-        view, labels, TagOptions(features=request.features), False, cache, n_jobs
-    ).probabilities(rows, names)
-    return [
-        hit_of(view, labels, rows[at], round(float(scores[at]), 6))
-        for at in np.argsort(-scores, kind="stable")[: request.k]
-    ]

@@ -31,6 +31,7 @@ _FOLDS = 5
 _HELD_OUT = 800  # Folds are run until this many examples have been held out.
 _MOST_LEFT_OUT = 5000
 _BATCH = 256
+_LEAST_FAMILIARITY = 0.05
 
 
 class Prediction(NamedTuple):
@@ -39,6 +40,7 @@ class Prediction(NamedTuple):
     probabilities: Array
     from_image: Array  # Without the captions.
     thresholds: Array
+    covered: Array  # Whether any label is likely to apply.
     voters: Array
 
 
@@ -148,26 +150,37 @@ class Tagger:
             probabilities /= np.maximum(probabilities.sum(axis=1, keepdims=True), 1e-30)
         return probabilities
 
-    def predict(self, vectors: Array, own: Array, captions: Sequence[str] | None, n_jobs: int) -> Prediction:
-        """Return probabilities. `own` names the example that each vector is, or -1."""
+    def predict(
+        self,
+        vectors: Array,
+        own: Array,
+        captions: Sequence[str] | None,
+        n_jobs: int,
+        familiar: Array | None = None,
+    ) -> Prediction:
+        """Return probabilities. `own` names the example that each vector is, or -1.
+
+        `familiar` is the probability that each is of a kind that the examples cover at all.
+        """
+        familiar = np.ones(len(vectors), np.float32) if familiar is None else familiar
         opinion = self._opinion(vectors, own, n_jobs)
-        from_image = self._calibrated(opinion.signals, "calibration")
-        probabilities, has_text = (
-            from_image.copy(),
-            np.array([bool(text) for text in captions or [""] * len(vectors)]),
-        )
+        from_image = self._calibrated(opinion.signals, "calibration") * familiar[:, None]
+        probabilities = from_image.copy()
+        has_text = np.array([bool(text) for text in captions or [""] * len(vectors)])
         if captions and has_text.any():
             signals = caption_signals(group_of("captions", self.arrays), list(filter(None, captions)))
-            probabilities[has_text] = (
-                from_image[has_text] + self._calibrated(signals, "caption_calibration")
-            ) / 2
-        return Prediction(
-            probabilities, from_image, self.arrays["thresholds"][has_text.astype(int)], opinion.voters
+            from_text = self._calibrated(signals, "caption_calibration")
+            probabilities[has_text] = (from_image[has_text] + from_text) / 2
+        thresholds, covered = (
+            self.arrays["thresholds"][has_text.astype(int)],
+            has_text | (familiar >= _LEAST_FAMILIARITY),
         )
+        return Prediction(probabilities, from_image, thresholds, covered, opinion.voters)
 
     def choose(self, prediction: Prediction, options: TagOptions) -> Array:
         """Mask the labels to give."""
         if options.top is not None:
             return top_labels(prediction.probabilities, options.top)
         rule = "top" if self.method in ONE_CLASS and options.threshold == "tuned" else options.threshold
-        return choose(rule, *prediction[:3], float(self.arrays["frequencies"].sum()))
+        chosen = choose(rule, *prediction[:3], float(self.arrays["frequencies"].sum()))
+        return chosen & prediction.covered[:, None] if options.threshold == "tuned" else chosen

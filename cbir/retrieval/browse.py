@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cbir.errors import ImageError, UsageError
+from cbir.errors import UsageError
 from cbir.images.sheet import preview
 from cbir.images.video import picture_at
 from cbir.retrieval.query import Item, row_of
@@ -30,10 +30,7 @@ def thumbnail(view: View, cache: Cache, item: Item, side: int) -> bytes:
     content, time = view.catalogue.files["hash"][view.positions[row]], view.catalogue.time(row)
 
     def make() -> bytes:
-        try:
-            return preview(picture_at(view.path(row), time, side * side), side)
-        except OSError as error:
-            raise ImageError(f"cannot read {view.path(row)}: {error.strerror}") from error
+        return preview(picture_at(view.path(row), time, side * side), side)
 
     name = f"{np.asarray(content).tobytes().hex()}-{time or 0}-{side}.jpg"
     return cache.file(name, make, keep=lambda: view.catalogue.is_unchanged(view.positions[row]))

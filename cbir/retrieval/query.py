@@ -9,11 +9,15 @@ import numpy as np
 
 from cbir.errors import CbirError, ImageError, UsageError
 from cbir.features.base import Feature, extract_raws
+from cbir.features.vectors import Vectors, mean_code
 from cbir.images.load import Box, Picture, Source, load
 from cbir.images.video import picture_at
 from cbir.retrieval.view import View
 from cbir.store.catalogue import content_hash
+from cbir.work import Progress, in_batches
 from etree.jit import Array
+
+_TYPICAL_SAMPLE = 2048
 
 
 def _no_rows() -> Array:
@@ -75,6 +79,13 @@ def from_pictures(view: View, pictures: Sequence[Picture], features: Sequence[Fe
     ]
 
 
+def typical_of(view: View, rows: Array, features: Sequence[Feature]) -> tuple[Query, list[Feature]]:
+    """Make a query of some rows' average; return it with the features that have averages."""
+    dense = [feature for feature in features if feature.block is Vectors] or view.choose("thumbnail")
+    sample = rows[:: len(rows) // _TYPICAL_SAMPLE + 1]
+    return Query({feature.name: mean_code(view.codes(feature.name, sample)) for feature in dense}), dense
+
+
 def from_text(view: View, text: str, features: Sequence[Feature]) -> Query:
     """Make a query for the features that understand text."""
     if not text.strip():
@@ -95,11 +106,8 @@ def _read(view: View, source: Source | Item, box: Box | None) -> tuple[Picture |
     if isinstance(source, Item):
         row = row_of(view, source)
         copies = view.copies(tuple(view.catalogue.files["hash"][view.positions[row]]))
-        return (
-            picture_at(view.path(row), view.catalogue.time(row), box=box) if box else row,
-            np.array([row]),
-            copies,
-        )
+        found = picture_at(view.path(row), view.catalogue.time(row), box=box) if box else row
+        return found, np.array([row]), copies
     if not isinstance(source, str | os.PathLike):
         copies = view.copies(content_hash(io.BytesIO(source))) if isinstance(source, bytes) else _no_rows()
         return load(source, box=box), _no_rows(), copies
@@ -134,3 +142,12 @@ def describe(
         query.own_rows, query.copies = read[number][1:]
         results[number] = query
     return [results[number] for number in range(len(sources))]
+
+
+def describe_many(
+    view: View, sources: Sequence[Source | Item], features: Sequence[Feature], n_jobs: int, progress: Progress
+) -> list[Query | CbirError]:
+    """Describe any number of sources, on threads."""
+    return list(
+        in_batches(lambda batch: describe(view, batch, features), sources, n_jobs, progress, "Reading")
+    )

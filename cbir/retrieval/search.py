@@ -6,19 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from cbir.errors import CbirError, UsageError, checked
-from cbir.features.vectors import Vectors, mean_code
+from cbir.features.vectors import Vectors
 from cbir.images.load import Source
 from cbir.retrieval.feedback import refine
 from cbir.retrieval.fusion import squash
 from cbir.retrieval.geometry import outline
-from cbir.retrieval.query import Item, Query, describe, from_text
+from cbir.retrieval.query import Item, Query, describe, from_text, typical_of
 from cbir.retrieval.rank import Method, Ranking, rank
 from cbir.retrieval.results import Hit, Match, Request, hit_of
 from cbir.retrieval.view import View
 from cbir.store.labels import Labels
 from cbir.work import Workers
-
-_TYPICAL_SAMPLE = 2048
 
 
 class Search:
@@ -40,8 +38,10 @@ class Search:
 
     def by_example(self, sources: Sequence[Source | Item]) -> list[list[Hit] | CbirError]:
         """Return the hits of each picture, or the reason why it could not be read."""
-        if self._request.text is not None or self._request.suggest:
-            raise UsageError("a text search or a search for suggestions takes no image")
+        if self._request.suggest:
+            raise UsageError("suggestions take a label and no image; to suggest an image's labels, tag it")
+        if self._request.text is not None:
+            raise UsageError("a text search takes no image")
         described = describe(self._view, sources, self._method.features, self._request.box)
         answers = iter(self._answer([query for query in described if isinstance(query, Query)], self._method))
         return [next(answers) if isinstance(query, Query) else query for query in described]
@@ -62,12 +62,8 @@ class Search:
             rows = np.flatnonzero(self._allow)
             if not len(rows):
                 return []
-            dense = [feature for feature in method.features if feature.block is Vectors]
-            method = dataclasses.replace(method, features=dense or self._view.choose("thumbnail"))
-            rows = rows[:: len(rows) // _TYPICAL_SAMPLE + 1]
-            query = Query(
-                {feature.name: mean_code(self._view.codes(feature.name, rows)) for feature in method.features}
-            )
+            query, dense = typical_of(self._view, rows, method.features)
+            method = dataclasses.replace(method, features=dense)
         else:
             raise UsageError("give an image, a text, a liked image or a label to search by")
         return self._answer([query], method)[0]

@@ -116,6 +116,12 @@ class Catalogue:
             self.reasons.pop(file_id, None)
         self.files, self.paths = self.files[~mask], [self.paths[at] for at in np.flatnonzero(~mask)]
 
+    def skipped(self, ids: Array) -> dict[str, str]:
+        """Return the path and the reason of each of these files that could not be read."""
+        positions = self.positions(ids)
+        unread = positions[np.isin(self.files["state"][positions], [State.SKIPPED, State.BLOCKED])]
+        return {self.path(at): self.reasons[self.files["id"][at]] for at in unread}
+
     def is_unchanged(self, position: int) -> bool:
         """Say whether a file is there, with the content that was indexed."""
         try:
@@ -123,7 +129,7 @@ class Catalogue:
         except OSError:
             return False
         file = self.files[position]
-        untouched = file["state"] == State.INDEXED and list(stamp[:3]) == file["stamp"][:3].tolist()
+        untouched = int(file["state"]) == State.INDEXED and list(stamp[:3]) == file["stamp"][:3].tolist()
         return bool(untouched or hash_of(self.paths[position]) == tuple(file["hash"].tolist()))
 
     def path(self, position: SupportsIndex) -> str:

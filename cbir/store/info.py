@@ -8,8 +8,8 @@ import numpy as np
 
 from cbir.store.catalogue import State
 from cbir.store.labels import Labels
-from cbir.store.manifest import DATA, FORMAT
-from cbir.store.shelf import interpreting
+from cbir.store.manifest import FORMAT
+from cbir.store.shelf import data_size
 from cbir.store.snapshot import Snapshot
 
 
@@ -37,11 +37,6 @@ def info_of(snapshot: Snapshot, labels: Labels) -> Info:
     """Summarise a snapshot."""
     manifest, catalogue = snapshot.manifest, snapshot.catalogue
     present = catalogue.files[catalogue.files["missing"] == 0]
-    n_bytes = 0
-    for name in manifest.files():
-        with interpreting(path := snapshot.folder / DATA / name):
-            n_bytes += path.stat().st_size
-    skipped = present["id"][np.isin(present["state"], [State.SKIPPED, State.BLOCKED])]
     return Info(
         path=os.fspath(snapshot.folder),
         format=FORMAT,
@@ -51,14 +46,10 @@ def info_of(snapshot: Snapshot, labels: Labels) -> Info:
         pending=int((present["state"] == State.PENDING).sum()),
         labelled=int(np.isin(present["id"], labels.pairs[:, 0]).sum()),
         segments=len(manifest.segments),
-        bytes=n_bytes,
+        bytes=sum(data_size(snapshot.folder, name) for name in manifest.files()),
         folders=[os.path.normpath(root) for root in manifest.roots],
         excludes=manifest.excludes,
         features=manifest.features,
         labels=labels.counts(present["id"]),
-        skipped={
-            catalogue.path(at): catalogue.reasons[file_id]
-            for at, file_id in zip(catalogue.positions(skipped), skipped, strict=True)
-        }
-        | manifest.unreachable,
+        skipped=catalogue.skipped(present["id"]) | manifest.unreachable,
     )

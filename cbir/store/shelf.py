@@ -31,6 +31,12 @@ def interpreting(path: Path) -> Iterator[None]:
         raise kind(f"{fault}; `cbir rebuild` renews the index and keeps its labels") from error
 
 
+def data_size(folder: Path, name: str) -> int:
+    """Return a data file's length in bytes."""
+    with interpreting(path := folder / DATA / name):
+        return path.stat().st_size
+
+
 def read_data(folder: Path, name: str, verify: bool = False) -> Arrays:
     """Map a data file. Small ones are always checked against their checksums."""
     path = folder / DATA / name

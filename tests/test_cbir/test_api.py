@@ -32,6 +32,7 @@ def test_thumbnails_are_cached_by_both_sides(client, own_demo):
         == 304
     )
     assert "cannot read" in client.get("/api/images/1/thumbnail").json()["detail"]
+    assert client.post("/api/search", json={"id": 1, "box": [0, 0, 50, 50]}).status_code == 400
 
 
 def test_it_notices_updates_and_saves_labels(client, own_demo):

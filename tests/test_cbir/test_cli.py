@@ -143,6 +143,18 @@ def test_upkeep_commands(cbir, tmp_path):
     assert "No duplicates" in cbir("duplicates").stderr
 
 
+def test_wrong_paths_are_not_passed_over(cbir, tmp_path):
+    write_blobs(tmp_path / "photos", range(3))
+    Path("labels.csv").write_text("path,labels\n")
+    assert "--labels" in cbir("index", "photos", "labels.csv", "--features", "hsv").stderr
+    assert json_lines(cbir("info", "--json"))[0]["folders"] == [str(tmp_path.resolve() / "photos")]
+    assert "no such file" in cbir("duplicates", "--against", "nope", code=2).stderr
+    Path("empty.png").touch()
+    assert "empty.png" in cbir("duplicates", "--against", "empty.png", code=1).stderr
+    Path("photos").rename("moved")
+    assert "photos is not there" in cbir("index").stderr
+
+
 def test_evaluate(cbir, demo):
     evaluate = ("evaluate", "--index", demo.collection.path, "--json")
     rows = json_lines(cbir(*evaluate, "-k", 5))

@@ -105,6 +105,37 @@ def test_rows_match_by_path_or_by_a_unique_ending(collection, tmp_path):
     ]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("n_plain", [0, 20_000])
+def test_symbols_and_late_accents_are_read_right(tmp_path, encoding, n_plain):
+    text = "path,labels\n" + "a.jpg,sea and sky\n" * n_plain + "€3.jpg,niño;µm\n"
+    (tmp_path / "labels").write_bytes(text.encode(encoding))
+    last = read_label_file(tmp_path / "labels")[-1]
+    assert (last.name, last.labels) == ("€3.jpg", ["niño", "µm"])
+
+
+def test_a_deleted_photos_row_does_not_pass_to_its_namesake(collection, tmp_path):
+    (tmp_path / "photos/labels.csv").write_text("path,labels\n1.png,deleted\na/1.png,own\n")
+    assert collection.update(labels=tmp_path / "photos/labels.csv").unmatched == ["1.png"]
+    assert collection.labels(tmp_path / "photos/a/1.png") == ["own"]
+
+
+def test_labels_are_edited_and_joined_on_the_command_line(cbir, collection, tmp_path):
+    index, path = ("--index", collection.path), tmp_path / "photos/a/1.png"
+    for name in ("first", "second"):
+        (tmp_path / f"{name}.csv").write_text(f"path,labels\nphotos/a/1.png,{name}\n")
+    cbir("index", "--labels", "first.csv", "--labels", "second.csv", "--labels-from-folders", *index)
+    assert collection.labels(path) == ["a", "first", "second"]
+    assert cbir("labels", "photos/a", "--add", "mine", "--remove", "first", *index).stdout == "2 edited\n"
+    assert "--add" in cbir("labels", "photos/a", *index, code=2).stderr
+    cbir("index", *index)
+    cbir("index", "--no-labels-from-folders", "--dry-run", *index)
+    assert collection.labels(path) == ["a", "mine", "second"]
+    cbir("index", "--no-labels-from-folders", *index)
+    cbir("index", *index)
+    assert collection.labels(path) == ["mine", "second"]
+
+
 def test_sources_add_up_and_the_users_edits_outlast_them(collection, tmp_path):
     path = tmp_path / "photos/b/deep/4.jpg"
     xmp = b'<m xmlns:d="http://purl.org/dc/elements/1.1/"><d:subject><Bag><li>embedded</li></Bag></d:subject></m>'

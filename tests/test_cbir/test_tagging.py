@@ -10,9 +10,10 @@ from sklearn import metrics
 
 from cbir import CbirError, Collection, TagOptions
 from cbir.demo import PHOTOS
+from cbir.evaluation.metrics import scores
 from cbir.evaluation.retrieval import average_precision
-from cbir.evaluation.tagging import scores
-from cbir.labels import learnt, voting
+from cbir.labels import deserving, learnt, voting
+from cbir.labels.familiarity import familiarity, fit_familiarity
 from cbir.labels.method import Examples
 from cbir.labels.options import LEARNERS, ONE_CLASS_METHODS
 from cbir.labels.probability import choose, per_image_f1
@@ -192,3 +193,38 @@ def test_tagging_with_no_one_or_two_examples(tmp_path, method):
         tags = collection.tag(blobs(int(path.stem)).rotate(180), method=method)
         assert all(0 <= tag.probability <= 1 for tag in tags + collection.tag(path, method=method))
         assert tags[0].label == label or method == "ml-knn"
+
+
+def test_one_label_is_not_given_to_everything(own_demo):
+    collection = own_demo.collection
+    collection.set_labels({hit.item: [] for hit in collection.browse(limit=99)})
+    collection.set_labels({own_demo.photo(f"coffee{number}"): "coffee" for number in (1, 2, 3)})
+    hits = collection.search(label="coffee", suggest=True, k=99)
+    assert len(hits) == 69 and all("coffee" in Path(hit.path).name for hit in hits[:3])
+    assert hits[2].score > 0.5 > 0.1 > hits[20].score
+    assert [tag.label for tag in collection.tag(hits[0].item)] == ["coffee"]
+    assert collection.tag(own_demo.photo("coins1")) == []
+
+
+@pytest.mark.parametrize("series", [1, 5])
+def test_a_fair_sample_of_labels_speaks_for_all_pictures(series):
+    marks = examples(np.repeat(MARKS, series, axis=0), 500).marks
+    model = fit_familiarity(np.repeat(VECTORS, series, axis=0)[:500], VECTORS[1000:], marks)
+    assert familiarity(model, VECTORS[1000:]).mean() > 0.85
+
+
+def test_the_shortlist_holds_the_best_suggestions(own_demo, monkeypatch):
+    collection = own_demo.collection
+    collection.set_labels({hit.item: [] for hit in collection.browse(limit=99) if hit.path[-5] in "123"})
+    exact = collection.search(label="space", suggest=True, k=6, exact=True)
+    monkeypatch.setattr(deserving, "_NEAR_AVERAGE", 0)
+    monkeypatch.setattr(deserving, "_PER_EXAMPLE", 3)
+    assert {hit.id for hit in collection.search(label="space", suggest=True, k=6)} == {
+        hit.id for hit in exact
+    }
+
+
+def test_one_path_is_a_batch_of_one(demo):
+    path = demo.photo("coffee1")
+    assert list(demo.collection.search_many(path)) == [demo.collection.search(path)]
+    assert demo.collection.tag_many(path) == [demo.collection.tag(path)]

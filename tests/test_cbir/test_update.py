@@ -140,6 +140,7 @@ def test_exclusions_are_remembered_and_keep_labels(collection, photos):
         == counts(collection.update())
         == {"unchanged": 3, "missing": 3}
     )
+    assert collection.prune() == 2  # The labelled one stays.
     collection.update(clear_excludes=True)
     assert names(collection.search(label="zero")) == ["0"]
 

@@ -1,0 +1,47 @@
+"""Results as contact sheets. Drawing is imported only when one is asked for."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cbir.duplicates.files import Duplicates
+    from cbir.images.load import Box
+    from cbir.retrieval.results import Hit
+
+
+def check(path: Path | None) -> None:
+    """Refuse a sheet's name before the work begins."""
+    if path:
+        from cbir.images.sheet import check_target
+
+        check_target(path)
+
+
+def draw_hits(results: Sequence[tuple[str | None, list["Hit"]]], box: "Box | None", path: Path) -> None:
+    """Draw a row for each query: the query, then its hits with the matched regions."""
+    from cbir.images.sheet import Tile, box_outline, draw_sheet, save_drawing
+
+    rows = []
+    for query, hits in results:
+        row = (
+            [Tile(query, f"query: {os.path.basename(query)}", None, box and box_outline(box))]
+            if query
+            else []
+        )
+        for hit in hits:
+            caption = f"{hit.score:.2f}  {os.path.basename(hit.path)}"
+            row.append(Tile(hit.path, caption, hit.time, hit.match.corners if hit.match else None))
+        rows.append(row)
+    save_drawing(draw_sheet(rows), path)
+
+
+def draw_groups(groups: Sequence["Duplicates"], path: Path) -> None:
+    """Draw a row for each group."""
+    from cbir.images.sheet import Tile, draw_sheet, save_drawing
+
+    rows = [
+        [Tile(file, f"{group.kind}: {os.path.basename(file)}") for file in group.paths] for group in groups
+    ]
+    save_drawing(draw_sheet(rows), path)
