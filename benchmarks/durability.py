@@ -76,10 +76,8 @@ def survive(photos: list[str], work: Path, how: str, times: int) -> None:
         watcher.stop.set()
         watcher.join()
         watcher.check()
-        n_queries, faults = (
-            n_queries + watcher.n_queries,
-            faults + watcher.faults + ["incomplete"] * (len(collection) != 205),
-        )
+        n_queries = n_queries + watcher.n_queries
+        faults = faults + watcher.faults + ["incomplete"] * (len(collection) != 205)
     print(f"{broken} x {how}, {n_queries} queries meanwhile: {faults or 'nothing lost'}")
 
 

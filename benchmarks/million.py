@@ -29,10 +29,8 @@ if __name__ == "__main__":
             files = {key: new_file_name() for key in largest.files}
             for key, name in files.items():
                 shutil.copy(folder / DATA / largest.files[key], folder / DATA / name)
-            ids, manifest.next_id = (
-                np.arange(largest.size) + manifest.next_id,
-                manifest.next_id + largest.size,
-            )
+            ids = np.arange(largest.size) + manifest.next_id
+            manifest.next_id = manifest.next_id + largest.size
             catalogue.append(ids, [b"/simulated/%09d.jpg" % number for number in ids])
             for column in ("state", "size", "region"):
                 catalogue.files[column][-len(ids) :] = catalogue.files[column][0]

@@ -110,10 +110,14 @@ class Collection:
         return other
 
     def _cluster(self) -> contextlib.AbstractContextManager[work.Workers | None]:
-        return work.cluster(self._scheduler) if self._scheduler else contextlib.nullcontext()
+        return self._workers() if self._scheduler else contextlib.nullcontext()
 
     def _workers(self) -> contextlib.AbstractContextManager[work.Workers]:
-        return work.cluster(self._scheduler) if self._scheduler else work.threads(self._n_jobs)
+        if not self._scheduler:
+            return work.threads(self._n_jobs)
+        from cbir.cluster import cluster
+
+        return cluster(self._scheduler)
 
     def update(
         self,

@@ -1,6 +1,8 @@
 """Errors that are the user's to fix. Their messages name the cause and need no traceback."""
 
+import contextlib
 import importlib
+from collections.abc import Iterator
 from types import ModuleType
 from typing import TypeVar
 
@@ -32,6 +34,15 @@ def checked(answer: Answer | CbirError) -> Answer:
     if isinstance(answer, CbirError):
         raise answer
     return answer
+
+
+@contextlib.contextmanager
+def checking_arguments() -> Iterator[None]:
+    """Report what `etree.arguments` refuses as the user's mistake."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise UsageError(str(error)) from error
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

@@ -1,20 +1,17 @@
-"""Where tasks run, on threads or on a Dask cluster, and how they report progress."""
+"""Running tasks on workers, and reporting their progress."""
 
 import contextlib
-import ctypes
-import platform
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from cbir.errors import CbirError, UsageError, import_extra
+from cbir.errors import checking_arguments
 from etree.jit import Array
 from etree.threads import serial_blas, thread_count
 
 Result = TypeVar("Result")
 Progress = Callable[[str, int, int], None]  # (stage, done, total)
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # From malloc.h.
 
 
 def no_progress(stage: str, done: int, total: int) -> None:
@@ -23,10 +20,8 @@ def no_progress(stage: str, done: int, total: int) -> None:
 
 def jobs_count(n_jobs: int | None) -> int:
     """Resolve the user's number of threads; None means every core."""
-    try:
+    with checking_arguments():
         return thread_count(n_jobs)
-    except (TypeError, ValueError) as error:
-        raise UsageError(str(error)) from error
 
 
 def _run(task: Callable[..., Result], *args: Any) -> Result:
@@ -93,57 +88,3 @@ def in_batches(
         ):
             progress(stage, min(start + size, len(inputs)), len(inputs))
             yield from results
-
-
-def _reuse_memory() -> None:
-    """Dask tells glibc to hand every freed block back, so each picture would fault in fresh pages."""
-    if platform.libc_ver()[0] == "glibc":
-        for setting, size in ((_TRIM_THRESHOLD, 128 << 20), (_MMAP_THRESHOLD, 32 << 20)):
-            ctypes.CDLL(None).mallopt(setting, size)
-
-
-class _Remote(Executor):
-    """Dask's own executor never finishes a future whose result fails to arrive."""
-
-    def __init__(self, client: Any, **placement: Any) -> None:
-        self._client, self._placement = client, placement
-
-    def submit(self, task: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
-        import asyncio
-
-        if self._client.status != "running":
-            raise CbirError("the connection to the scheduler is lost")
-        remote = self._client.submit(task, *args, pure=False, **self._placement, **kwargs)
-        return asyncio.run_coroutine_threadsafe(self._outcome(remote), self._client.loop.asyncio_loop)
-
-    async def _outcome(self, remote: Any) -> Any:
-        from distributed import KilledWorker
-
-        try:
-            return await remote
-        except Exception as error:
-            if remote.status == "error" and not isinstance(error, KilledWorker):
-                raise  # The task's own error.
-            raise CbirError(f"the cluster lost a task: {error}") from error
-
-
-@contextlib.contextmanager
-def cluster(address: str) -> Iterator[Workers]:
-    """Run tasks on the workers of a Dask scheduler, which see the same paths as this machine."""
-    distributed = import_extra("distributed", "dask", "A scheduler")
-    try:
-        client = distributed.Client(address, timeout=10, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise CbirError(f"cannot reach the scheduler at {address}: {error}") from error
-    with client:
-        try:
-            client.wait_for_workers(1, timeout=30)
-        except TimeoutError as error:
-            raise CbirError(f"the scheduler at {address} has no workers") from error
-        try:
-            client.run(_reuse_memory)
-        except ImportError as error:
-            raise CbirError(f"every worker at {address} needs etree-cbir installed: {error}") from error
-        n_threads = client.nthreads()
-        homes = (_Remote(client, workers=[name], allow_other_workers=True) for name in sorted(n_threads))
-        yield Workers(_Remote(client), sum(n_threads.values()), tuple(homes))

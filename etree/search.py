@@ -32,7 +32,7 @@ def searchable(table: Table, projection: Projection | None, rows: Array) -> Sear
 @inner
 def _best_members(table: Table, n_blocks: int, wanted: int, bound: int, scratch: Array) -> int:
     """Choose about `wanted` of the members just scanned, each once; return how many."""
-    chosen, scores, visited, spare = (scratch[_CHOSEN], scratch[_SCORES], scratch[_VISITED], scratch[_SPARE])
+    chosen, scores, visited, spare = scratch[_CHOSEN], scratch[_SCORES], scratch[_VISITED], scratch[_SPARE]
     pad(scores, n_blocks * LANES)
     limit = rough_threshold(scores, n_blocks * LANES, wanted, spare)
     found = gather(scores, n_blocks * LANES, limit, chosen)

@@ -39,7 +39,7 @@ class Shard:
     ids: Array  # (n_rows,) int64, rising
     partition: Partition | None
     alive: Array | None = None  # None until a row is removed.
-    _plans: dict[tuple[int, int, float, int], _Plan] = field(default_factory=dict, init=False)
+    _plans: dict[tuple[int, int, float, int], _Plan | None] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.ids) if self.alive is None else int(np.count_nonzero(self.alive))
@@ -72,20 +72,17 @@ class Shard:
     def _counts_from_zero(self) -> bool:
         return bool(self.ids[-1] == len(self.ids) - 1)
 
-    def _plan(self, k: int, widening: int, recall: float, count: int) -> _Plan:
+    def _plan(self, k: int, widening: int, recall: float, count: int) -> _Plan | None:
+        """Return how to search the tree, or None if only an exact scan will do."""
         share = count / len(self.ids)
         # The k nearest allowed rows are expected among this many nearest rows of any kind.
         reach = widening * k / share * (1.5 - share / 2)
         if not self.partition or not (effort := effort_for(self.partition.curves, reach, recall)):
-            return _Plan(-1, (), self.ids, 0)
+            return None
         arrays = searchable(self.partition.table, self.partition.projection, self.rows)
+        largest_batch = largest_batch_for(_CAUTION * effort.cost, self.rows, count)
         # Where allowed rows are rarer around a query than elsewhere, this effort proves nothing.
-        return _Plan(
-            largest_batch_for(_CAUTION * effort.cost, self.rows, count),
-            arrays,
-            effort.widths,
-            0.75 * k / reach,
-        )
+        return _Plan(largest_batch, arrays, effort.widths, least_share=0.75 * k / reach)
 
     def _search(
         self,
@@ -97,14 +94,16 @@ class Shard:
         count: int,
         n_jobs: int,
     ) -> tuple[Array, Array]:
-        if (plan := self._plans.get(key := (k, widening, recall, count))) is None:
+        try:
+            plan = self._plans[key := (k, widening, recall, count)]
+        except KeyError:
             if len(self._plans) > _REMEMBERED_PLANS:
                 self._plans.clear()
             plan = self._plans[key] = self._plan(*key)
-        largest_batch, arrays, widths, least_share = plan
-        if len(queries) > largest_batch:
+        if plan is None or len(queries) > plan.largest_batch:
             return exact_search(self.rows, queries, k, None if mask is None else np.flatnonzero(mask), n_jobs)
         allow = EVERY_ROW if mask is None else mask
+        _, arrays, widths, least_share = plan
         if len(queries) == 1:
             distances, rows, any_short, _ = search(arrays, queries, k, widths, allow, least_share)
         else:

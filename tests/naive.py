@@ -32,7 +32,7 @@ def recall(X, Q, ids, allow=None, metric="euclidean"):
 def clustered(n_rows, n_dimensions, seed=0, intrinsic=10):
     """Seeded rows near a curved surface of low dimension, as real features are."""
     shape, rng = np.random.default_rng(n_dimensions), np.random.default_rng(seed)
-    centres, mixing = (shape.normal(size=(20, intrinsic)), shape.normal(size=(intrinsic, n_dimensions)))
+    centres, mixing = shape.normal(size=(20, intrinsic)), shape.normal(size=(intrinsic, n_dimensions))
     latent = centres[rng.integers(20, size=n_rows)] + rng.normal(size=(n_rows, intrinsic))
     return (np.sin(latent @ mixing / 4) + 0.02 * rng.normal(size=(n_rows, n_dimensions))).astype("f4")
 

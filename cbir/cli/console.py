@@ -131,8 +131,10 @@ def print_table(rows: Sequence[Mapping[str, object]]) -> None:
     """Print aligned columns, leaving out those that are empty. Nothing wraps, so paths can be copied."""
     from rich.cells import cell_len
 
+    if not rows:
+        return
     columns = []
-    for name in rows[0] if rows else ():
+    for name in rows[0]:
         cells = [name.replace("_", " "), *(_cell(row[name]) for row in rows)]
         if any(cells[1:]):
             width, is_number = max(map(cell_len, cells)), isinstance(rows[0][name], int | float)
@@ -146,7 +148,8 @@ def print_table(rows: Sequence[Mapping[str, object]]) -> None:
 
 def print_rows(rows: Sequence[Mapping[str, object]], as_json: bool) -> None:
     """Print a table, or its rows as JSON."""
-    for row in rows if as_json else ():
-        print_json(row)
-    if not as_json:
+    if as_json:
+        for row in rows:
+            print_json(row)
+    else:
         print_table(rows)

@@ -181,8 +181,9 @@ def verify(index: Index = DEFAULT_INDEX, as_json: Json = False) -> None:
     faults = collection_at(index).verify()
     if as_json:
         print_json({"ok": not faults, "faults": faults})
-    for line in () if as_json else faults or ["The index is sound."]:
-        say(line)
+    else:
+        for line in faults or ["The index is sound."]:
+            say(line)
     if faults:
         raise typer.Exit(1)
 

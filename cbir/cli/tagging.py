@@ -114,11 +114,12 @@ def tag(
     for error in answers:
         if isinstance(error, CbirError):
             note(f"Error: {error}")
-    for image, tags in tagged.items() if as_json else ():
-        print_json({"image": image, "labels": tags})
-    if as_csv or imageclef:
+    if as_json:
+        for image, tags in tagged.items():
+            print_json({"image": image, "labels": tags})
+    elif as_csv or imageclef:
         print_csv(_table(tagged, imageclef))
-    elif not as_json:
+    else:
         _print_tags(tagged)
     if len(tagged) < len(images):
         raise typer.Exit(1)

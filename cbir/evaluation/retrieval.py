@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from cbir.errors import CbirError, ImageError, UsageError
+from cbir.errors import CbirError, ImageError, UsageError, checking_arguments
 from cbir.evaluation.degrade import DEGRADATIONS
 from cbir.features.base import Feature
 from cbir.features.vectors import Vectors, mean_code
@@ -21,12 +21,20 @@ from cbir.retrieval.rank import Method, rank
 from cbir.retrieval.view import View
 from cbir.store.labels import Labels
 from cbir.work import Progress, in_batches
+from etree.arguments import whole_number
 from etree.jit import Array
 
 DEPTH = 1000  # Average precision looks this far down a ranking.
 ROUNDS = 3
 
 Row = dict[str, Any]
+
+
+def check_counts(k: int, n_queries: int) -> None:
+    """Refuse a measurement of nothing."""
+    with checking_arguments():
+        whole_number("k", k, 1)
+        whole_number("n_queries", n_queries, 1)
 
 
 def average_precision(relevant: Array, n_relevant: int) -> float:
@@ -52,8 +60,7 @@ class RetrievalTest:
         measures = {"accuracy": self.accuracy, "robustness": self.robustness, "feedback": self.feedback}
         if measure not in measures:
             raise UsageError(f"measure must be one of {', '.join(measures)}, not {measure!r}")
-        if min(self.k, self.n_queries) < 1:
-            raise UsageError("k and the number of queries must be at least 1")
+        check_counts(self.k, self.n_queries)
         return measures[measure]()
 
     def _draw(self, mask: Array) -> Array:
@@ -97,7 +104,7 @@ class RetrievalTest:
         methods = self._rankings()
 
         def measure(rows: Array) -> list[Any]:
-            queries, truths = (from_rows(self.view, rows, self.features), list(map(self._relevant, rows)))
+            queries, truths = from_rows(self.view, rows, self.features), list(map(self._relevant, rows))
             rankings = [
                 rank(self.view, queries, max(DEPTH, self.k), self._judged, method)
                 for method in methods.values()
@@ -132,10 +139,8 @@ class RetrievalTest:
         def found_first(row: int) -> list[list[bool]]:
             image = Image.fromarray(picture_at(view.path(row), view.catalogue.time(row)).pixels)
             spoilt = [load(spoil(image, np.random.default_rng(row))) for spoil in DEGRADATIONS.values()]
-            queries, originals = (
-                from_pictures(view, spoilt, self.features),
-                from_rows(view, np.array([row]), [])[0].copies,
-            )
+            queries = from_pictures(view, spoilt, self.features)
+            originals = from_rows(view, np.array([row]), [])[0].copies
             return [
                 [found.rows[0] in originals for found in rank(view, queries, 1, view.present, method)]
                 for method in methods.values()
@@ -180,11 +185,9 @@ class RetrievalTest:
         }
 
         def session(row: int, strategy: Callable[..., Array]) -> list[float]:
-            query, truth, unseen = (
-                from_rows(view, np.array([row]), self.features)[0],
-                self._relevant(row),
-                self._judged.copy(),
-            )
+            query = from_rows(view, np.array([row]), self.features)[0]
+            truth = self._relevant(row)
+            unseen = self._judged.copy()
             page = strategies["none"](query, [], [], unseen)
             marks: tuple[list[Query], list[Query]] = [], []
             precisions = [truth[page].sum() / self.k]

@@ -4,17 +4,18 @@ import functools
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cbir.errors import UsageError
 from cbir.evaluation.flat_words import flat_scan
+from cbir.evaluation.retrieval import check_counts
 from cbir.features.base import Feature
 from cbir.features.postings import Postings
 from cbir.features.vectors import Vectors
 from cbir.retrieval.view import View
-from cbir.work import Progress
+from cbir.work import Progress, Result
 from etree.arrayfile import StrPath
 from etree.index import FlatIndex, TreeIndex
 from etree.jit import Array
@@ -24,9 +25,14 @@ RECALLS = (0.8, 0.9, 0.95, 0.99)
 _TOLERANCE = 1e-5  # Relative: rows that tie with the k-th neighbour are as good as it is.
 _SECONDS = 0.2
 _SINGLE_QUERIES = 100
-_MOST_WORD_ROWS, _MOST_WORD_QUERIES = 8192, 100
+_MOST_WORD_ROWS, _MOST_WORD_QUERIES = 8192, 32
 
 Row = dict[str, Any]
+
+
+def _timed(task: Callable[[], Result]) -> tuple[Result, float]:
+    start = time.perf_counter()
+    return task(), time.perf_counter() - start
 
 
 def best_time(task: Callable[[], object]) -> float:
@@ -34,32 +40,28 @@ def best_time(task: Callable[[], object]) -> float:
     task()
     times: list[float] = []
     while sum(times) < _SECONDS and len(times) < 20:
-        start = time.perf_counter()
-        task()
-        times.append(time.perf_counter() - start)
+        times.append(_timed(task)[1])
     return min(times)
 
 
-def _row(
-    name: str,
-    index: str,
-    recall: float,
-    batch: float,
-    single: float,
-    flat_batch: float,
-    build: float,
-    n_bytes: int,
-) -> Row:
-    return {
-        "data": name,
-        "index": index,
-        "recall": round(recall, 4),
-        "queries_per_second": round(1 / batch),
-        "latency_ms": round(single * 1e3, 3),
-        "speedup": round(flat_batch / batch, 1),
-        "build_seconds": round(build, 3),
-        "megabytes": round(n_bytes / 1e6, 2),
-    }
+class _Timing(NamedTuple):
+    recall: float
+    batch: float  # Seconds a query, among many.
+    single: float
+    build: float
+    n_bytes: int
+
+    def row(self, data: str, index: str, flat: "_Timing") -> Row:
+        return {
+            "data": data,
+            "index": index,
+            "recall": round(self.recall, 4),
+            "queries_per_second": round(1 / self.batch),
+            "latency_ms": round(self.single * 1e3, 3),
+            "speedup": round(flat.batch / self.batch, 1),
+            "build_seconds": round(self.build, 3),
+            "megabytes": round(self.n_bytes / 1e6, 2),
+        }
 
 
 def _hold_out(vectors: Array, n_queries: int) -> tuple[Array, Array]:
@@ -77,28 +79,18 @@ def _compare(
     TreeIndex.build(vectors[:4096], metric)  # So that compiling is not timed as building.
     for step, (kind, recalls) in enumerate(((FlatIndex, [1.0]), (TreeIndex, RECALLS))):
         progress(f"Timing {name}", step, 2)
-        start = time.perf_counter()
-        index = kind.build(vectors, metric, n_jobs)
-        build = time.perf_counter() - start
+        index, build = _timed(functools.partial(kind.build, vectors, metric, n_jobs))
         for recall in recalls:
-            distances = index.search(queries, k, recall, n_jobs=n_jobs)[0]
-            batch = best_time(functools.partial(index.search, queries, k, recall, n_jobs=n_jobs)) / len(
-                queries
-            )
-            single = best_time(functools.partial(_one_by_one, index, few, k, recall)) / len(few)
+            search = functools.partial(index.search, queries, k, recall, n_jobs=n_jobs)
+            distances = search()[0]
             if kind is FlatIndex:
-                limits, flat_batch = distances[:, -1:] * (1 + _TOLERANCE), batch
-            label = "flat" if kind is FlatIndex else f"tree, recall={recall}"
-            yield _row(
-                name,
-                label,
-                float((distances <= limits).mean()),
-                batch,
-                single,
-                flat_batch,
-                build,
-                index.nbytes,
-            )
+                limits = distances[:, -1:] * (1 + _TOLERANCE)
+            batch = best_time(search) / len(queries)
+            single = best_time(functools.partial(_one_by_one, index, few, k, recall)) / len(few)
+            timing = _Timing(float((distances <= limits).mean()), batch, single, build, index.nbytes)
+            if kind is FlatIndex:
+                flat = timing
+            yield timing.row(name, "flat" if kind is FlatIndex else f"tree, recall={recall}", flat)
     progress(f"Timing {name}", 2, 2)
 
 
@@ -129,37 +121,33 @@ def _compare_words(view: View, feature: Feature, rows: Array, k: int, n_queries:
     rows, asked = _hold_out(
         np.sort(rng.permutation(rows)[:_MOST_WORD_ROWS]), min(n_queries, _MOST_WORD_QUERIES)
     )
-    codes, queries = (
-        view.codes(feature.name, rows),
-        feature.as_queries(view.codes(feature.name, asked), model),
-    )
+    codes = view.codes(feature.name, rows)
+    queries = feature.as_queries(view.codes(feature.name, asked), model)
     k, everyone = min(k, len(rows)), np.ones(len(rows), bool)
-    postings, flat = Postings.build(codes, model), flat_scan(codes, model["idf"])
-    scores = np.stack(list(map(flat, queries)))
-    found = np.take_along_axis(scores, postings.search(queries, k, everyone, False, False)[0], axis=1)
+    Postings.build(codes[:1], model)  # So that compiling is not timed as building.
+    postings, postings_build = _timed(lambda: Postings.build(codes, model))
+    scan, scan_build = _timed(lambda: flat_scan(codes, model["idf"]))
+
+    def search(some: Sequence[Array]) -> Array:
+        return postings.search(some, k, everyone, False, False)[0]
+
+    scores = np.stack(list(map(scan, queries)))
+    found = np.take_along_axis(scores, search(queries), axis=1)
     recall = float((found >= np.sort(scores)[:, -k, None] * (1 - _TOLERANCE)).mean())
-    flat_time = best_time(lambda: [np.argpartition(flat(query), -k) for query in queries]) / len(queries)
-    build = best_time(lambda: flat_scan(codes, model["idf"]))
-    yield _row(
-        feature.name, "flat", 1.0, flat_time, flat_time, flat_time, build, sum(code.nbytes for code in codes)
-    )
-    batch = best_time(lambda: postings.search(queries, k, everyone, False, False)) / len(queries)
-    single = best_time(
-        lambda: [postings.search([query], k, everyone, False, False) for query in queries]
-    ) / len(queries)
-    build, n_bytes = (
-        best_time(lambda: Postings.build(codes, model)),
-        sum(array.nbytes for array in postings.to_arrays().values()),
-    )
-    yield _row(feature.name, "postings", recall, batch, single, flat_time, build, n_bytes)
+    each = best_time(lambda: [np.argpartition(scan(query), -k) for query in queries]) / len(queries)
+    flat = _Timing(1.0, each, each, scan_build, sum(code.nbytes for code in codes))
+    yield flat.row(feature.name, "flat", flat)
+    batch = best_time(lambda: search(queries)) / len(queries)
+    single = best_time(lambda: [search([query]) for query in queries]) / len(queries)
+    n_bytes = sum(array.nbytes for array in postings.to_arrays().values())
+    yield _Timing(recall, batch, single, postings_build, n_bytes).row(feature.name, "postings", flat)
 
 
 def bench_index(
     view: View, features: Sequence[Feature], k: int, n_queries: int, n_jobs: int, progress: Progress
 ) -> list[Row]:
     """Compare on each feature of an index, with some of its pictures held out as queries."""
-    if min(k, n_queries) < 1:
-        raise UsageError("k and the number of queries must be at least 1")
+    check_counts(k, n_queries)
     rows = np.flatnonzero(view.present)
     table: list[Row] = []
     for feature in features:

@@ -88,10 +88,8 @@ def in_folds(view: View, labels: Labels, features: list[Feature], n_folds: int) 
 
     def splits() -> Iterator[Split]:
         for fold in np.array_split(np.random.default_rng(0).permutation(everyone), n_folds):
-            codes, truth = (
-                stored_codes(view, features, labelled.rows[fold]),
-                labelled.marks[fold].toarray() > 0,
-            )
+            codes = stored_codes(view, features, labelled.rows[fold])
+            truth = labelled.marks[fold].toarray() > 0
             yield Split(np.setdiff1d(everyone, fold), codes, truth, [captions[at] for at in fold])
 
     return Trial(labelled, labelled.names, splits(), n_folds)

@@ -135,8 +135,6 @@ def fit_words(sample: Sequence[Array], part: Part, rng: np.random.Generator) -> 
     squares = (points - centres[owners]) ** 2
     variances = np.stack([np.bincount(owners, column, len(counts)) for column in squares.T]) / counts
     deviations = np.sqrt(variances.T) + 0.02 * points.std(axis=0) + 0.002 * height_scale
-    precisions, rarities = (
-        np.ascontiguousarray(1 / deviations, np.float32),
-        np.sqrt(len(points) / counts).astype(np.float32),
-    )
+    precisions = np.ascontiguousarray(1 / deviations, np.float32)
+    rarities = np.sqrt(len(points) / counts).astype(np.float32)
     return DenseWords(*projection, height_scale, centres, precisions, rarities)

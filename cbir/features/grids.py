@@ -36,11 +36,9 @@ def _cells(pixels: Array) -> Array:
         for column in range(cells.shape[1]):
             for at in range(_CELL * _CELL):
                 y, x = row * _CELL + at // _CELL, column * _CELL + at % _CELL
-                red, green, blue = (
-                    np.float32(pixels[y, x, 0]),
-                    np.float32(pixels[y, x, 1]),
-                    np.float32(pixels[y, x, 2]),
-                )
+                red = np.float32(pixels[y, x, 0])
+                green = np.float32(pixels[y, x, 1])
+                blue = np.float32(pixels[y, x, 2])
                 values[0, at] = (red + green + blue) / np.float32(3 * 255)
                 for channel, chroma in ((1, red - green), (2, (red + green) / np.float32(2) - blue)):
                     # A root stretches the faint colours, where most of the world is.

@@ -39,11 +39,9 @@ def _count(pixels: Array, step: int, colours: Array, greys: Array) -> None:
         row = y * len(colours) // height
         for x in range(min(step // 2, width - 1), width, step):
             column = x * len(colours) // width
-            red, green, blue = (
-                np.float32(pixels[y, x, 0]),
-                np.float32(pixels[y, x, 1]),
-                np.float32(pixels[y, x, 2]),
-            )
+            red = np.float32(pixels[y, x, 0])
+            green = np.float32(pixels[y, x, 1])
+            blue = np.float32(pixels[y, x, 2])
             value = max(red, green, blue)
             chroma = value - min(red, green, blue)
             coloured = min(chroma / np.float32(_FULL_CHROMA), one)

@@ -131,10 +131,8 @@ def _matches(lists: Lists, keypoints: Array, slots: Array, matches: Array) -> in
                 match.slot = slots[lists.rows[at]]
                 match.distance = hamming(lists.signatures[at], keypoint.signature[0], keypoint.signature[1])
                 for column in range(4):
-                    match.query[column], match.found[column] = (
-                        keypoint.place[column],
-                        lists.places[at, column],
-                    )
+                    match.query[column] = keypoint.place[column]
+                    match.found[column] = lists.places[at, column]
                 count += match.distance <= _FARTHEST_MATCH
     return count
 

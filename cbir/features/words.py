@@ -42,7 +42,7 @@ class Vocabulary(NamedTuple):
     @classmethod
     def from_arrays(cls, model: Arrays) -> "Vocabulary":
         """Restore a vocabulary, raising ValueError if the arrays do not fit together."""
-        projection, codebook = (Projection(**group_of("projection", model)), Codebook.from_arrays(model))
+        projection, codebook = Projection(**group_of("projection", model)), Codebook.from_arrays(model)
         check_projection(projection, len(projection.origin))
         expect(codebook.prototypes, np.float32, len(model["idf"]), projection.width)
         return cls(projection, codebook, model["idf"], model["spread"])

@@ -239,7 +239,7 @@ def _orientation(image: Image.Image) -> Any:
 def _clipped(box: Box, size: tuple[int, int]) -> tuple[int, int, int, int]:
     """Return the left, top, right and bottom of the part of a box that lies in the picture."""
     x, y, width, height = box
-    left, top, right, bottom = (max(x, 0), max(y, 0), min(x + width, size[0]), min(y + height, size[1]))
+    left, top, right, bottom = max(x, 0), max(y, 0), min(x + width, size[0]), min(y + height, size[1])
     if right <= left or bottom <= top:
         raise UsageError(f"the box {x},{y},{width},{height} holds nothing of a {size[0]} x {size[1]} picture")
     return left, top, right, bottom

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from cbir.images.walk import KNOWN_SUFFIXES, UNSUPPORTED_SUFFIXES, VIDEO_SUFFIXE
 from cbir.store.catalogue import Hash, State, content_hash
 from cbir.store.manifest import RAW, Segment
 from cbir.store.shelf import Shelf, read_model, write_block
+from etree.arrayfile import Arrays
 from etree.jit import Array
 
 _BATCH = 16
@@ -63,6 +64,10 @@ class Recipe:
         raw = [feature.name + RAW] if feature.fits and feature.name not in self.frozen else []
         return raw + ([feature.name] if not feature.fits or feature.name in self.models else [])
 
+    def model(self, key: str) -> Arrays:
+        """Return the model behind a key's codes; empty if there is none."""
+        return read_model(self.folder, self.models.get(key))
+
     def all_keys(self) -> set[str]:
         """Return the keys of a whole segment."""
         return {key for feature in self.features for key in self.keys(feature)}
@@ -101,6 +106,12 @@ class Extracted:
     times: Array
 
 
+class _Row(NamedTuple):
+    outcome: Outcome  # Of its file.
+    time: float | None
+    codes: Codes
+
+
 def _pictures(file: IO[bytes], path: bytes, control: Control) -> Iterator[Picture]:
     suffix = suffix_of(path)
     if suffix in UNSUPPORTED_SUFFIXES:
@@ -115,11 +126,9 @@ def _read(job: Job, outcome: Outcome, control: Control) -> Iterator[Picture]:
     try:
         with open(job.path, "rb") as file:
             for picture in _pictures(file, job.path, control):
-                outcome.size, outcome.region, outcome.keywords = (
-                    picture.size,
-                    picture.region,
-                    picture.keywords,
-                )
+                outcome.size = picture.size
+                outcome.region = picture.region
+                outcome.keywords = picture.keywords
                 yield picture
             outcome.hash = content_hash(file)
     except OSError as error:
@@ -136,13 +145,11 @@ def _complete(recipe: Recipe, pictures: Sequence[Picture], rows: Sequence[Codes]
     for feature in recipe.features:
         keys = recipe.keys(feature)
         lacking = [at for at, row in enumerate(rows) if not all(key in row for key in keys)]
-        raws = extract_raws(feature, [pictures[at] for at in lacking]) if lacking else []
-        for key in keys if lacking else ():
-            codes = (
-                raws
-                if key.endswith(RAW)
-                else feature.encode(raws, read_model(recipe.folder, recipe.models.get(key)))
-            )
+        if not lacking:
+            continue
+        raws = extract_raws(feature, [pictures[at] for at in lacking])
+        for key in keys:
+            codes = raws if key.endswith(RAW) else feature.encode(raws, recipe.model(key))
             for at, code in zip(lacking, codes, strict=True):
                 rows[at][key] = code
 
@@ -161,18 +168,26 @@ def _old_codes(jobs: Sequence[Job], keys: set[str]) -> dict[tuple[int, float | N
     return codes
 
 
+def _write(recipe: Recipe, rows: Sequence[Codes]) -> Segment:
+    files = {
+        key: write_block(recipe.folder, key, feature.block, [row[key] for row in rows], recipe.model(key))
+        for feature in recipe.features
+        for key in recipe.keys(feature)
+    }
+    return Segment(len(rows), files)
+
+
 def extract_segment(recipe: Recipe, jobs: Sequence[Job], control: Control) -> Extracted:
     """Work through jobs for some seconds, or until stopped, and write what they gave."""
     deadline = time.monotonic() + _TASK_SECONDS
     old = _old_codes(jobs, recipe.all_keys())
     outcomes: list[Outcome] = []
-    rows: list[tuple[Outcome, float | None, Codes]] = []
+    rows: list[_Row] = []
 
     def all_pictures() -> Iterator[tuple[Outcome, Picture]]:
         for job in jobs:
-            if control.stop.is_set() or (
-                outcomes and (time.monotonic() > deadline or len(rows) > _TASK_ROWS)
-            ):
+            has_enough = time.monotonic() > deadline or len(rows) > _TASK_ROWS
+            if control.stop.is_set() or (outcomes and has_enough):
                 return
             control.started.add(job.file_id)
             outcomes.append(Outcome(job.file_id))
@@ -184,24 +199,13 @@ def extract_segment(recipe: Recipe, jobs: Sequence[Job], control: Control) -> Ex
     stream = all_pictures()
     while batch := list(itertools.islice(stream, _BATCH)):
         added = [
-            (outcome, picture.time, old.get((outcome.file_id, picture.time), {}))
+            _Row(outcome, picture.time, old.get((outcome.file_id, picture.time), {}))
             for outcome, picture in batch
         ]
-        _complete(recipe, [picture for _, picture in batch], [codes for *_, codes in added])
+        _complete(recipe, [picture for _, picture in batch], [row.codes for row in added])
         rows += added
 
-    rows = [row for row in rows if row[0].state == State.INDEXED]  # A video can fail midway.
-    files = {
-        key: write_block(
-            recipe.folder,
-            key,
-            feature.block,
-            [codes[key] for *_, codes in rows],
-            read_model(recipe.folder, recipe.models.get(key)),
-        )
-        for feature in (recipe.features if rows else ())
-        for key in recipe.keys(feature)
-    }
-    owners = np.array([outcome.file_id for outcome, *_ in rows], np.int64)
-    times = np.array([moment for _, moment, _ in rows], np.float64)
-    return Extracted(outcomes, Segment(len(rows), files) if rows else None, owners, times)
+    whole = [row for row in rows if row.outcome.state == State.INDEXED]  # A video can fail midway.
+    owners = np.array([row.outcome.file_id for row in whole], np.int64)
+    times = np.array([row.time for row in whole], np.float64)
+    return Extracted(outcomes, _write(recipe, [row.codes for row in whole]) if whole else None, owners, times)

@@ -2,12 +2,14 @@
 
 import concurrent.futures
 import contextlib
+import itertools
 import math
 from collections import deque
 from concurrent.futures import Future
 
 import numpy as np
 
+from cbir.features.base import Feature
 from cbir.indexing.extract import Control, Extracted, Job, Recipe, extract_segment
 from cbir.indexing.generation import is_due, renew
 from cbir.indexing.merge import merge_segments
@@ -43,9 +45,10 @@ def _unfinished(writer: Writer, file_ids: Array) -> Array:
     catalogue = writer.catalogue
     unread = np.isin(catalogue.files["state"][catalogue.positions(file_ids)], [State.PENDING, State.BLOCKED])
     lacking = np.isin(file_ids, catalogue.owners[lacking_rows(writer)])
-    for number in np.flatnonzero(_lacking_segments(writer)) if lacking.any() else ():
-        for name in writer.manifest.segments[number].files.values():  # Their codes will be copied.
-            read_data(writer.folder, name, verify=True)
+    if lacking.any():  # Their other codes will be copied, and damage must not be.
+        for segment in itertools.compress(writer.manifest.segments, _lacking_segments(writer)):
+            for name in segment.files.values():
+                read_data(writer.folder, name, verify=True)
     return np.sort(file_ids[unread | lacking])
 
 
@@ -53,7 +56,7 @@ class Pipeline:
     """One run of extraction, fitting and merging."""
 
     def __init__(self, writer: Writer, workers: Workers, n_jobs: int, progress: Progress) -> None:
-        self._writer, self._workers, self._n_jobs, self._progress = (writer, workers, n_jobs, progress)
+        self._writer, self._workers, self._n_jobs, self._progress = writer, workers, n_jobs, progress
         self._control = Control()
         self._queue: deque[int] = deque()
         self._running: dict[Future[Extracted], list[int]] = {}
@@ -83,21 +86,14 @@ class Pipeline:
             self._writer.commit()
             self._unsaved = False
 
-    def _due(self, at_end: bool) -> list[str]:
+    def _due(self, at_end: bool) -> list[Feature]:
         return [
-            name for name, feature in self._writer.features.items() if is_due(self._writer, feature, at_end)
+            feature for feature in self._writer.features.values() if is_due(self._writer, feature, at_end)
         ]
 
     def _fit(self, at_end: bool) -> None:
-        for name in self._due(at_end):
-            renew(
-                self._writer,
-                self._writer.features[name],
-                self._workers,
-                self._n_jobs,
-                self._control,
-                self._progress,
-            )
+        for feature in self._due(at_end):
+            renew(self._writer, feature, self._workers, self._n_jobs, self._control, self._progress)
 
     def _extract(self) -> None:
         total, pausing = len(self._queue), False

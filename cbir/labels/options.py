@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from cbir.errors import UsageError
+from cbir.errors import UsageError, checking_arguments
 from etree.arguments import whole_number
 
 ONE_CLASS_METHODS = ("softmax", "ovr", "ovo", "dag", "hierarchical")
@@ -45,9 +45,7 @@ class TagOptions:
             if getattr(self, name) not in choices:
                 raise UsageError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}")
         if self.top is not None:
-            try:
+            with checking_arguments():
                 whole_number("top", self.top, 1)
-            except (TypeError, ValueError) as error:
-                raise UsageError(str(error)) from error
             if self.threshold != THRESHOLDS[0]:
                 raise UsageError("give a threshold or a number of top labels, not both")

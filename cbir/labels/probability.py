@@ -25,10 +25,8 @@ def fit_calibration(signals: Array, truth: Array, frequencies: Array) -> Array:
 
     n_signals = signals.shape[2]
     step = signals[..., 0].size // _MOST_PAIRS + 1
-    terms, outcomes = (
-        _terms(signals[::step], frequencies).reshape(-1, 2 * n_signals + 2),
-        truth[::step].ravel(),
-    )
+    terms = _terms(signals[::step], frequencies).reshape(-1, 2 * n_signals + 2)
+    outcomes = truth[::step].ravel()
     start = np.concatenate([np.full(n_signals, 1 / n_signals), np.zeros(n_signals + 2)])
 
     def loss(weights: Array) -> tuple[float, Array]:

@@ -73,7 +73,7 @@ class Tagger:
         cls, examples: Examples, options: TagOptions, captions: Sequence[str] | None, n_jobs: int
     ) -> "Tagger":
         """Fit on the examples, and on their captions too if those are given."""
-        method, marks, everyone = (METHODS[options.method], examples.marks, np.arange(len(examples.vectors)))
+        method, marks, everyone = METHODS[options.method], examples.marks, np.arange(len(examples.vectors))
 
         def fitted(some: Examples) -> "Tagger":
             return cls(
@@ -81,22 +81,17 @@ class Tagger:
             )
 
         tagger, folds = fitted(examples), _folds(len(everyone))
-        if method.votes:
-            held = (
-                np.concatenate(folds)
-                if captions
-                else np.random.default_rng(0).permutation(everyone)[:_MOST_LEFT_OUT]
-            )
+        held = np.concatenate(folds)
+
+        def refitted_signals(training: Array, fold: Array) -> Array:
+            return fitted(examples.take(training))._opinion(examples.vectors[fold], fold, n_jobs).signals
+
+        if method.votes:  # It leaves each example out by itself, so many can be held out for free.
+            if not captions:
+                held = np.random.default_rng(0).permutation(everyone)[:_MOST_LEFT_OUT]
             signals = tagger._opinion(examples.vectors[held], held, n_jobs).signals
         else:
-            held = np.concatenate(folds)
-            signals = _cross_validated(
-                folds,
-                everyone,
-                lambda training, fold: (
-                    fitted(examples.take(training))._opinion(examples.vectors[fold], fold, n_jobs).signals
-                ),
-            )
+            signals = _cross_validated(folds, everyone, refitted_signals)
         truth, arrays = marks[held].toarray(), tagger.arrays
         arrays["frequencies"] = frequencies = np.asarray(marks.mean(axis=0), np.float32)
         # The rarity of a class must not overturn the decision of a one-class method.
@@ -132,17 +127,12 @@ class Tagger:
 
     def _opinion(self, vectors: Array, own: Array, n_jobs: int) -> Opinion:
         model, predict = group_of("model", self.arrays), METHODS[self.method].predict
+
+        def opinion_of(rows: slice) -> Opinion:
+            return predict(model, self.marks, vectors[rows], own[rows])
+
         with serial_blas():
-            return Opinion(
-                *joined(
-                    over_slices(
-                        lambda rows: predict(model, self.marks, vectors[rows], own[rows]),
-                        len(vectors),
-                        n_jobs,
-                        _BATCH,
-                    )
-                )
-            )
+            return Opinion(*joined(over_slices(opinion_of, len(vectors), n_jobs, _BATCH)))
 
     def _calibrated(self, signals: Array, curve: str) -> Array:
         probabilities = calibrated(signals, self.arrays["priors"], self.arrays[curve])
@@ -171,10 +161,8 @@ class Tagger:
             signals = caption_signals(group_of("captions", self.arrays), list(filter(None, captions)))
             from_text = self._calibrated(signals, "caption_calibration")
             probabilities[has_text] = (from_image[has_text] + from_text) / 2
-        thresholds, covered = (
-            self.arrays["thresholds"][has_text.astype(int)],
-            has_text | (familiar >= _LEAST_FAMILIARITY),
-        )
+        thresholds = self.arrays["thresholds"][has_text.astype(int)]
+        covered = has_text | (familiar >= _LEAST_FAMILIARITY)
         return Prediction(probabilities, from_image, thresholds, covered, opinion.voters)
 
     def choose(self, prediction: Prediction, options: TagOptions) -> Array:

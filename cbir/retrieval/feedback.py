@@ -83,8 +83,8 @@ def refine(
     """Rank the pictures that are not marked. The query counts as liked."""
     liked = [query, *(mark for mark in liked if mark is not query)]
     marks, allow, features = [*liked, *disliked], allow.copy(), method.features
-    for mark in () if method.include_self else marks:
-        allow[mark.own_rows] = False
+    if not method.include_self:
+        allow[np.concatenate([mark.own_rows for mark in marks])] = False
     first = rank(view, [query], max(k, _PER_EXAMPLE), allow, method)[0]
     if not len(first.rows):
         return first

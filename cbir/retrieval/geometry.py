@@ -84,10 +84,8 @@ def _fit(pairs: Array, inliers: Array, affine: Array) -> None:
         xx, xy, yy = xx - x * x / n + pull, xy - x * y / n, yy - y * y / n + pull
         xz, yz = xz - x * z / n + pull * affine[axis, 0], yz - y * z / n + pull * affine[axis, 1]
         determinant = xx * yy - xy * xy
-        affine[axis, 0], affine[axis, 1] = (
-            (xz * yy - yz * xy) / determinant,
-            (yz * xx - xz * xy) / determinant,
-        )
+        affine[axis, 0] = (xz * yy - yz * xy) / determinant
+        affine[axis, 1] = (yz * xx - xz * xy) / determinant
         affine[axis, 2] = (z - affine[axis, 0] * x - affine[axis, 1] * y) / n
 
 

@@ -67,7 +67,7 @@ def _build(view: View) -> Arrays:
     points = _points(view, rows, rng)
     tree, _ = grow(points, Growth(n_leaves=len(rows) // _PICTURES_PER_LEAF + 1, fanout=_FANOUT), rng)
     leaves = best_matching_units(tree, points)
-    sizes, starts = (np.bincount(leaves, minlength=len(tree.parent)), np.zeros(len(tree.parent), np.int64))
+    sizes, starts = np.bincount(leaves, minlength=len(tree.parent)), np.zeros(len(tree.parent), np.int64)
     for node in range(len(sizes) - 1, 0, -1):  # A child is always created after its parent.
         sizes[tree.parent[node]] += sizes[node]
     for node in np.flatnonzero(tree.n_children)[np.argsort(tree.first_child[tree.n_children > 0])]:

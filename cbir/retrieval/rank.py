@@ -145,7 +145,7 @@ def _verified(
             bonus = _INLIER_WEIGHT * np.sqrt(np.maximum(inliers - _CHANCE_INLIERS, 0))
             ranking.fused[at] += bonus
             ranking.parts[at, column] += bonus
-            ranking.inliers[at], ranking.affines[at] = (inliers * (inliers >= FEWEST_INLIERS), affines)
+            ranking.inliers[at], ranking.affines[at] = inliers * (inliers >= FEWEST_INLIERS), affines
     return [ranking.take(np.argsort(-ranking.fused, kind="stable")) for ranking in rankings]
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from cbir.errors import UsageError
+from cbir.errors import UsageError, checking_arguments
 from cbir.images.load import Box, Source
 from cbir.retrieval.query import Item
 from cbir.retrieval.view import View
@@ -15,6 +15,7 @@ from etree.arguments import whole_number
 from etree.jit import Array
 
 RANKINGS = ("signatures", "tfidf")
+_LEAST_OF_BOX = {"x": -(2**31), "y": -(2**31), "width": 1, "height": 1}
 
 
 @dataclass(frozen=True)
@@ -102,17 +103,13 @@ class Request:
     include_self: bool = False
 
     def __post_init__(self) -> None:
-        try:
+        with checking_arguments():
             whole_number("k", self.k, 1)
             if self.box is not None:
-                for name, value, least in zip(
-                    ("x", "y", "width", "height"), self.box, (-(2**31), -(2**31), 1, 1), strict=False
-                ):
-                    whole_number(f"the box's {name}", value, least)
-        except (TypeError, ValueError) as error:
-            raise UsageError(str(error)) from error
-        if self.box is not None and (len(self.box) != 4 or max(self.box) >= 2**31):
-            raise UsageError("a box is four numbers of pixels: x, y, width and height")
+                for name, value in zip(_LEAST_OF_BOX, self.box, strict=False):
+                    whole_number(f"the box's {name}", value, _LEAST_OF_BOX[name])
+                if len(self.box) != 4 or max(self.box) >= 2**31:
+                    raise ValueError("a box is four numbers of pixels: x, y, width and height")
         if self.ranking not in RANKINGS:
             raise UsageError(f"ranking must be {' or '.join(RANKINGS)}, not {self.ranking!r}")
         for name in ("like", "unlike"):

@@ -132,9 +132,9 @@ class View:
         copies = self.copies(content) if content else np.empty(0, np.int64)
         if position is not None and not self.catalogue.files["missing"][position]:
             own = copies[self.positions[copies] == position]
-            return own if len(own) else np.flatnonzero(
-                self.rows_of([self.catalogue.files["id"][position]])
-            ), copies
+            if not len(own):  # It has been edited since.
+                own = np.flatnonzero(self.rows_of([self.catalogue.files["id"][position]]))
+            return own, copies
         # A file that has left its indexed path has moved here, as the next update will find.
         is_same = [
             not os.path.exists(self.path(row)) or os.path.samefile(self.path(row), path) for row in copies

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 import threading
 from collections.abc import Callable
 from importlib import metadata
@@ -61,8 +62,7 @@ class Cache:
         with contextlib.suppress(OSError):
             self._folder.mkdir(exist_ok=True)
             write_arrays(path, arrays, {})
-            for stale in sorted(self._folder.glob(f"{kind}-*.h5"), key=lambda file: file.stat().st_mtime)[
-                :-_KEPT
-            ]:
+            oldest_first = sorted(self._folder.glob(f"{kind}-*.h5"), key=os.path.getmtime)
+            for stale in oldest_first[:-_KEPT]:
                 stale.unlink()
         return arrays

@@ -66,7 +66,7 @@ class Labels:
             arrays, _ = read_arrays(path, verify=True)
             with reporting_damage(path):
                 labels.names = list(unpack_texts("names", arrays).values())
-                labels.records, labels.captions = (arrays["records"].copy(), unpack_texts("captions", arrays))
+                labels.records, labels.captions = arrays["records"].copy(), unpack_texts("captions", arrays)
                 labels.paths = dict(zip(arrays["files"].tolist(), unpack_bytes("paths", arrays), strict=True))
         except DamagedFileError as error:
             raise StoreError(
@@ -159,8 +159,6 @@ def editing_labels(folder: Path, ids: Array, paths: list[bytes]) -> Iterator[Lab
         yield labels
         labelled = np.flatnonzero(np.isin(ids, labels.files()))
         labels.paths |= zip(ids[labelled].tolist(), (paths[at] for at in labelled.tolist()), strict=True)
-        if not np.array_equal(records, labels.records) or (captions, known) != (
-            labels.captions,
-            labels.paths,
-        ):
+        same_texts = captions == labels.captions and known == labels.paths
+        if not (same_texts and np.array_equal(records, labels.records)):
             labels.write(folder)

@@ -123,10 +123,8 @@ class Writer(Snapshot):
         segments = self.manifest.segments
         stays = ~np.isin(np.arange(len(segments)), numbers)
         rows = np.repeat(stays, np.diff(self.starts))
-        self.catalogue.owners, self.catalogue.times = (
-            self.catalogue.owners[rows],
-            self.catalogue.times[rows],
-        )
+        self.catalogue.owners = self.catalogue.owners[rows]
+        self.catalogue.times = self.catalogue.times[rows]
         self.manifest.segments = [segments[number] for number in np.flatnonzero(stays)]
 
 

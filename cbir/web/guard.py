@@ -84,7 +84,7 @@ class Guard:
 
 
 def _bounded(request: Request, receive: Receive, limit: int) -> Receive:
-    received, too_large = (0, HTTPException(413, f"the request is over the limit of {limit >> 20} MiB"))
+    received, too_large = 0, HTTPException(413, f"the request is over the limit of {limit >> 20} MiB")
 
     async def bounded() -> Message:
         nonlocal received

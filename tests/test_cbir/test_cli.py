@@ -83,10 +83,8 @@ def test_odd_names_stay_text(cbir, tmp_path):
     for seed, name in enumerate(ODD_NAMES):
         blobs(seed).save(tmp_path / name)
     cbir("index", ".", "--features", "hsv", "--labels-from-folders")
-    query, expected = (
-        ("query", ODD_NAMES[0], "--include-self"),
-        {str(tmp_path / name) for name in ODD_NAMES},
-    )
+    query = ("query", ODD_NAMES[0], "--include-self")
+    expected = {str(tmp_path / name) for name in ODD_NAMES}
     assert set(map(os.fsdecode, cbir(*query, "-0").stdout_bytes.split(b"\0")[:-1])) == expected
     assert {hit["path"] for hit in json_lines(cbir(*query, "--json"))[0]["hits"]} == expected
     table = cbir(*query, "--sheet", "sheet.png").stdout

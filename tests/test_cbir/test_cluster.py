@@ -3,7 +3,8 @@ import threading
 
 import pytest
 
-from cbir import CbirError, work
+from cbir import CbirError
+from cbir.cluster import cluster
 
 distributed = pytest.importorskip("distributed")
 PATIENCE = 60  # Only a failing test waits this long.
@@ -25,7 +26,7 @@ def local():
 @pytest.fixture
 def workers(local, monkeypatch):
     monkeypatch.setattr(work, "_reuse_memory", int)  # The worker shares this process's allocator.
-    with work.cluster(local.scheduler_address) as connected:
+    with cluster(local.scheduler_address) as connected:
         yield connected
 
 

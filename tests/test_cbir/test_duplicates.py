@@ -149,11 +149,9 @@ def test_pictures_that_share_only_a_layout_are_not_read(tmp_path, monkeypatch):
 def test_nested_crops_are_joined_without_testing_every_pair(tmp_path, monkeypatch):
     for number in range(7):
         bundled_photo("ihc.png").crop((30 * number, 30 * number, 512, 512)).save(tmp_path / f"{number}.png")
-    collection, calls, relation = (
-        Collection.create(tmp_path / "index", "sift", n_jobs=1),
-        [],
-        confirm.relation,
-    )
+    collection = Collection.create(tmp_path / "index", "sift", n_jobs=1)
+    calls = []
+    relation = confirm.relation
     collection.update(tmp_path)
     monkeypatch.setattr(confirm, "relation", lambda *arguments: calls.append(1) or relation(*arguments))
     assert (

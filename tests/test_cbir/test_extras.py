@@ -176,10 +176,8 @@ def tiny_clip(tmp_path_factory):
     """A random model: it shows that the path works, and nothing about accuracy."""
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     torch.manual_seed(0)
-    folder, size = (
-        tmp_path_factory.mktemp("clip"),
-        {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2},
-    )
+    folder = tmp_path_factory.mktemp("clip")
+    size = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
     words = [
         "<|startoftext|>",
         *"abcdefghijklmnopqrstuvwxyz",
@@ -205,10 +203,8 @@ def test_text_search_ranks_by_the_models_own_cosines(cbir, tmp_path, tiny_clip):
     cbir("index", "photos", "--features", "hsv", "--model", tiny_clip)
     from cbir.images.load import load
 
-    images, (text,) = (
-        np.array(Neural(tiny_clip).extract(list(map(load, paths)))),
-        Neural(tiny_clip).embed_text(["a dog"]),
-    )
+    images = np.array(Neural(tiny_clip).extract(list(map(load, paths))))
+    (text,) = Neural(tiny_clip).embed_text(["a dog"])
     best = np.argsort(-(images @ text) / np.linalg.norm(images, axis=1))[:3]
     assert cbir("query", "--text", "a dog", "-k", 3, "--paths").stdout.split() == [
         str(paths[at]) for at in best

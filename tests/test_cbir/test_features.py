@@ -62,18 +62,14 @@ def test_dense_words_and_moments_equal_numpy(n_words):
 
 def keypoints(seed, count):
     made = np.zeros(count, KEYPOINT)
-    made["word"], made["place"] = (
-        np.sort(rng(seed).integers(12, size=count)),
-        rng(seed).integers(999, size=(count, 4)),
-    )
+    made["word"] = np.sort(rng(seed).integers(12, size=count))
+    made["place"] = rng(seed).integers(999, size=(count, 4))
     made["signature"] = np.packbits(rng(seed).random((count, 128)) < 0.25, axis=1).view("i8")
     return made
 
 
-CODES, IDF = (
-    [keypoints(seed, count) for seed, count in enumerate([20, 0, 1, 33, 9])],
-    rng(0).uniform(1, 3, 12).astype("f4"),
-)
+CODES = [keypoints(seed, count) for seed, count in enumerate([20, 0, 1, 33, 9])]
+IDF = rng(0).uniform(1, 3, 12).astype("f4")
 POSTINGS, QUERY = Postings.build(CODES, {"idf": IDF}), keypoints(9, 25)
 
 

@@ -99,7 +99,7 @@ def test_deep_grey_is_scaled_and_not_clipped(make):
 def dicom(values, photometric, **fields):
     pydicom = pytest.importorskip("pydicom")
     dataset = pydicom.Dataset()
-    dataset.SOPClassUID, dataset.PatientName = (pydicom.uid.SecondaryCaptureImageStorage, "Private^Name")
+    dataset.SOPClassUID, dataset.PatientName = pydicom.uid.SecondaryCaptureImageStorage, "Private^Name"
     dataset.set_pixel_data(values.astype("u2"), photometric, 12)
     dataset.update(fields)
     dataset.save_as(file := io.BytesIO(), enforce_file_format=True)
@@ -142,10 +142,8 @@ def test_dicom_display_fields(fields, shades):
 
 
 def test_enhanced_dicom_has_its_tables_in_functional_groups():
-    rescale, window = (
-        sequence(RescaleSlope=1, RescaleIntercept=-1000),
-        sequence(WindowCenter=128, WindowWidth=256),
-    )
+    rescale = sequence(RescaleSlope=1, RescaleIntercept=-1000)
+    window = sequence(WindowCenter=128, WindowWidth=256)
     assert dicom_shades(
         [900, 1100, 2000],
         SharedFunctionalGroupsSequence=sequence(PixelValueTransformationSequence=rescale),

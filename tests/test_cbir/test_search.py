@@ -134,10 +134,8 @@ def test_a_feature_that_tells_nothing_apart_is_not_amplified():
 
 
 def test_feedback_moves_towards_the_liked_and_leaves_marks_out(demo):
-    like, unlike = (
-        [demo.photo("coins1"), demo.photo("coins2")],
-        [demo.photo("gravel2"), demo.photo("gravel3")],
-    )
+    like = [demo.photo("coins1"), demo.photo("coins2")]
+    unlike = [demo.photo("gravel2"), demo.photo("gravel3")]
     hits = demo.collection.search(demo.photo("brick1"), 9, like=like, unlike=unlike)
     assert set(subjects(hits)) == {"coins", "brick"} and not {hit.path for hit in hits} & set(like)
     assert subjects(demo.collection.search(k=4, like=like[0], features="sift")) == ["coins"] * 4

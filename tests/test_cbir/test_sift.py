@@ -46,7 +46,7 @@ def test_extrema_equal_a_plain_search():
         slopes = np.gradient(cube)
         hessian = np.array([[second[1, 1, 1] for second in np.gradient(first)] for first in slopes])
         np.fill_diagonal(hessian, [np.diff(cube, 2, axis).squeeze()[1, 1] for axis in range(3)])
-        offset, plane = (-np.linalg.solve(hessian, [slope[1, 1, 1] for slope in slopes]), hessian[1:, 1:])
+        offset, plane = -np.linalg.solve(hessian, [slope[1, 1, 1] for slope in slopes]), hessian[1:, 1:]
         if np.abs(offset).max() < 0.6 and np.trace(plane) ** 2 < 12.1 * np.linalg.det(plane):
             expected.append((at + offset)[::-1])
     found = detect.find_extrema(levels)[:, :3]

@@ -137,10 +137,8 @@ def test_a_full_disk_at_any_write_loses_nothing(collection, tmp_path, monkeypatc
     write_blobs(tmp_path / "photos", range(4, 40))
     fsync = os.fsync
     for failing in itertools.count():
-        copy, calls = (
-            Collection(shutil.copytree(collection.path, tmp_path / f"copy{failing}"), n_jobs=1),
-            itertools.count(),
-        )
+        copy = Collection(shutil.copytree(collection.path, tmp_path / f"copy{failing}"), n_jobs=1)
+        calls = itertools.count()
 
         def limited(descriptor, calls=calls, failing=failing):
             if next(calls) >= failing:

@@ -53,10 +53,8 @@ def test_each_method_is_accurate_and_calibrated(method):
 @pytest.mark.parametrize("learner", LEARNERS)
 @pytest.mark.parametrize("method", ONE_CLASS_METHODS)
 def test_one_class_methods(method, learner, n_classes):
-    marks, options = (
-        np.eye(n_classes, dtype=bool)[EVIDENCE[:, :n_classes].argmax(axis=1)],
-        TagOptions(method, learner=learner),
-    )
+    marks = np.eye(n_classes, dtype=bool)[EVIDENCE[:, :n_classes].argmax(axis=1)]
+    options = TagOptions(method, learner=learner)
     tagger = Tagger.fit(examples(marks, 400), options, None, 1)
     prediction = tagger.predict(VECTORS[1000:], NEW, None, 1)
     chosen = tagger.choose(prediction, options)
@@ -184,7 +182,7 @@ def test_test_labels_are_never_fitted_on_even_if_indexed(own_demo):
 
 @pytest.mark.parametrize("method", ["learnt", "vote", "two-pass", "ml-knn", "logistic", "dag"])
 def test_tagging_with_no_one_or_two_examples(tmp_path, method):
-    paths, collection = (write_blobs(tmp_path, range(3)), Collection.create(tmp_path / "index", "hsv"))
+    paths, collection = write_blobs(tmp_path, range(3)), Collection.create(tmp_path / "index", "hsv")
     collection.update(tmp_path)
     with pytest.raises(CbirError, match="no indexed image has labels"):
         collection.tag(paths[2], method=method)

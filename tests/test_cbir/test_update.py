@@ -193,10 +193,8 @@ def test_an_edit_is_not_cached_as_the_thumbnail_of_its_old_twin(collection, phot
 
 def test_a_vocabulary_grows_with_the_collection_and_then_freezes(demo, tmp_path, monkeypatch):
     monkeypatch.setattr(generation, "FULL_SAMPLE_IMAGES", 40)
-    collection, paths = (
-        Collection.create(tmp_path / "index", "sift"),
-        sorted((demo.folder / "photos").iterdir()),
-    )
+    collection = Collection.create(tmp_path / "index", "sift")
+    paths = sorted((demo.folder / "photos").iterdir())
     sizes = []
     for end in (4, 6, 20, 50, 72):
         collection.update(paths[:end])
@@ -212,10 +210,8 @@ def test_merging_keeps_segments_few_and_rewrites_rows_seldom():
         sizes.append(20)
         while plan := plan_merge(dict(enumerate(sizes)), dict(enumerate(sizes)), at_end=True):
             merged = sum(sizes[number] for number in plan)
-            sizes, written = (
-                [size for number, size in enumerate(sizes) if number not in plan] + [merged],
-                written + merged,
-            )
+            sizes = [size for number, size in enumerate(sizes) if number not in plan] + [merged]
+            written = written + merged
         assert len(sizes) <= 11 and max(sizes) <= MAX_SEGMENT_ROWS
     assert written < 20 * sum(sizes)
 

@@ -111,10 +111,8 @@ def test_whole_numbers_take_a_quarter_of_the_room():
 
 @pytest.mark.parametrize("name", ["half", "few", "far half", "far dozen"])
 def test_filters_hold_the_recall(index, name):
-    chance, farness = (
-        np.random.default_rng(0).random(len(X)),
-        (-naive.all_distances(X, Q[:1])[0]).argsort().argsort(),
-    )
+    chance = np.random.default_rng(0).random(len(X))
+    farness = (-naive.all_distances(X, Q[:1])[0]).argsort().argsort()
     allow = {
         "half": chance < 0.5,
         "few": chance < 0.01,

@@ -37,10 +37,8 @@ def test_nibble_products_are_exact(extreme):
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
 def test_distances_at_every_width(dtype):
     for width in range(1, 70):
-        rows, queries = (
-            rng(width).integers(0, 256, (5, width)).astype(dtype),
-            rng(0).random((2, width), "f4"),
-        )
+        rows = rng(width).integers(0, 256, (5, width)).astype(dtype)
+        queries = rng(0).random((2, width), "f4")
         found = paired_distances(rows, np.tile(np.arange(5), (2, 1)), queries)
         np.testing.assert_allclose(found, naive.all_distances(rows, queries) ** 2, rtol=1e-5)
 

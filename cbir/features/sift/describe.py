@@ -132,7 +132,7 @@ def orient(levels: Array, extrema: Array) -> Array:
     """Return rows of (x, y, level, angle): one for each dominant direction of each extremum."""
     frames = np.empty((2 * len(extrema), 4), np.float32)
     patch = np.empty((_PATCH, _PATCH), np.float32)
-    strengths, angles = (np.empty((WINDOW, WINDOW), np.float32), np.empty((WINDOW, WINDOW), np.float32))
+    strengths, angles = np.empty((WINDOW, WINDOW), np.float32), np.empty((WINDOW, WINDOW), np.float32)
     n = _ORIENTATION_BINS
     votes, smooth = np.empty(n, np.float32), np.empty(n, np.float32)
     count = 0
@@ -158,12 +158,10 @@ def orient(levels: Array, extrema: Array) -> Array:
             before, peak, after = smooth[at - 1], smooth[at], smooth[at + 1 - n]
             if peak > before and peak >= after and peak >= _SECOND_PEAK * highest and count < len(frames):
                 angle = (at + (before - after) / (2 * (before + after - 2 * peak))) / n
-                frames[count, 0], frames[count, 1], frames[count, 2], frames[count, 3] = (
-                    x,
-                    y,
-                    level,
-                    angle % 1,
-                )
+                frames[count, 0] = x
+                frames[count, 1] = y
+                frames[count, 2] = level
+                frames[count, 3] = angle % 1
                 count += 1
     return frames[:count]
 
@@ -173,7 +171,7 @@ def describe_frames(levels: Array, frames: Array, floor: float) -> Array:
     """Return a uint8 descriptor for each (x, y, level, angle) in one octave."""
     descriptors = np.empty((len(frames), LENGTH), np.uint8)
     patch, sums = np.empty((_PATCH, _PATCH), np.float32), np.empty(LENGTH, np.float32)
-    strengths, angles = (np.empty((WINDOW, WINDOW), np.float32), np.empty((WINDOW, WINDOW), np.float32))
+    strengths, angles = np.empty((WINDOW, WINDOW), np.float32), np.empty((WINDOW, WINDOW), np.float32)
     columns = np.empty(WINDOW * _COLUMN, np.float32)
     for frame in range(len(frames)):
         x, y, level, angle = frames[frame, 0], frames[frame, 1], frames[frame, 2], frames[frame, 3]

@@ -62,12 +62,10 @@ def _locate(levels: Array, level: int, y: int, x: int, extremum: Array) -> bool:
         ds = -(cxs * gx + cys * gy + css * gs) / determinant
         if abs(dx) < 0.6 and abs(dy) < 0.6 and abs(ds) < 0.6:
             response = abs(centre + (gx * dx + gy * dy + gs * ds) / 2)
-            extremum[X], extremum[Y], extremum[LEVEL], extremum[RESPONSE] = (
-                x + dx,
-                y + dy,
-                level + ds,
-                response,
-            )
+            extremum[X] = x + dx
+            extremum[Y] = y + dy
+            extremum[LEVEL] = level + ds
+            extremum[RESPONSE] = response
             return response >= CONTRAST and (xx + yy) ** 2 * _EDGE_RATIO < (_EDGE_RATIO + 1) ** 2 * css
         if not abs(dx) + abs(dy) + abs(ds) < 100:
             return False

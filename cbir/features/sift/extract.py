@@ -27,7 +27,7 @@ class Keypoints(NamedTuple):
 def _convert(pixels: Array, space: int, planes: Array) -> None:
     scale = np.float32(1 / 255)
     for at in range(planes.shape[1]):
-        red, green, blue = (pixels[3 * at] * scale, pixels[3 * at + 1] * scale, pixels[3 * at + 2] * scale)
+        red, green, blue = pixels[3 * at] * scale, pixels[3 * at + 1] * scale, pixels[3 * at + 2] * scale
         if space == _GREY:
             planes[0, at] = np.float32(0.299) * red + np.float32(0.587) * green + np.float32(0.114) * blue
         elif space == _RGB:
@@ -35,7 +35,7 @@ def _convert(pixels: Array, space: int, planes: Array) -> None:
         elif space == _HSV:
             value = max(red, green, blue)
             saturation = (value - min(red, green, blue)) / max(value, scale)
-            planes[0, at], planes[1, at], planes[2, at] = (hue_of(red, green, blue), saturation, value)
+            planes[0, at], planes[1, at], planes[2, at] = hue_of(red, green, blue), saturation, value
         else:  # O1 / O3, O2 / O3 and intensity; the offset keeps shadows from amplifying noise.
             intensity = (red + green + blue) / np.float32(3)
             o3 = np.float32(3**0.5) * (intensity + np.float32(0.05))
