@@ -52,7 +52,7 @@ def latency(call: Callable[[Hit], object], sample: list[Hit]) -> str:
     return f"{median:.1f} ms, {high:.1f} at 95%"
 
 
-def commands(index: Path, collection: Collection, sample: list[Hit], new: Path, slow: bool) -> Results:
+def commands(index: Path, collection: Collection, sample: list[Hit], new: Path) -> Results:
     def cbir(*arguments: Any, repeats: int = 3) -> str:
         return process([*CBIR, *arguments, "--index", index], repeats)
 
@@ -76,14 +76,16 @@ def commands(index: Path, collection: Collection, sample: list[Hit], new: Path, 
     yield "cbir tag (fitting)", cbir("tag", new, repeats=1)
     yield "cbir tag", cbir("tag", new)
     yield "cbir labels", cbir("labels")
+    yield "cbir labels --add", cbir("labels", sample[0].path, "--add", "extra", repeats=1)
     yield "cbir index (one new)", cbir("index", new, repeats=1)
     yield "cbir remove", cbir("remove", new, repeats=1)
     yield "cbir prune", cbir("prune", repeats=1)
     yield "cbir verify", cbir("verify", repeats=1)
     yield "cbir evaluate --queries 100", cbir("evaluate", "--queries", "100", repeats=1)
+    yield "cbir evaluate --tagging", cbir("evaluate", "--tagging", repeats=1)
     yield "cbir bench", cbir("bench", "--queries", "200", repeats=1)
-    if slow:
-        yield "cbir duplicates", cbir("duplicates", repeats=1)
+    yield "cbir duplicates --against (one)", cbir("duplicates", "--against", new, repeats=1)
+    yield "cbir duplicates", cbir("duplicates", repeats=1)
 
 
 def methods(collection: Collection, sample: list[Hit], new: Path) -> Results:
@@ -93,18 +95,21 @@ def methods(collection: Collection, sample: list[Hit], new: Path) -> Results:
         "search(new)": lambda hit: collection.search(new),
         "search(label=)": lambda hit: collection.search(label=hit.labels),
         "search(20 marks)": lambda hit: collection.search(hit.item, like=marks[:10], unlike=marks[10:]),
+        "search(suggest=True)": lambda hit: collection.search(label=hit.labels, suggest=True),
         "tag": lambda hit: collection.tag(hit.item),
         "histogram": lambda hit: collection.histogram(hit.item),
+        "info": lambda hit: collection.info(),
+        "browse": lambda hit: collection.browse(),
+        "lookup": lambda hit: collection.lookup(hit.path),
+        "thumbnail (new)": lambda hit: collection.thumbnail(hit.item, 200),
+        "labels": lambda hit: collection.labels(hit.path),
         "set_labels": lambda hit: collection.set_labels({hit.item: hit.labels}),
         "export_labels": lambda hit: collection.export_labels(io.StringIO()),
     }
     yield from ((name, latency(call, sample[:20])) for name, call in calls.items())
     paths = [hit.path for hit in sample]
     yield "search_many", f"{len(paths) / seconds(lambda: list(collection.search_many(paths))):,.0f} a second"
-    yield (
-        "search(suggest=True)",
-        f"{seconds(lambda: collection.search(label=sample[0].labels, suggest=True)):.2f} s",
-    )
+    yield "tag_many", f"{len(paths) / seconds(collection.tag_many, paths):,.0f} a second"
     yield "map (growing)", f"{seconds(collection.map):.2f} s"
 
 
@@ -112,11 +117,14 @@ def methods(collection: Collection, sample: list[Hit], new: Path) -> Results:
 def server(index: Path) -> Iterator[Callable[..., None]]:
     connections = threading.local()
 
-    def call(path: str, body: Any = None) -> None:
+    def call(path: str, body: Any = None, method: str | None = None) -> None:
         connections.own = getattr(connections, "own", None) or http.client.HTTPConnection("127.0.0.1", port)
         content = body if isinstance(body, bytes | None) else json.dumps(body)
         connections.own.request(
-            "POST" if body else "GET", f"/api/{path}", content, {"Content-Type": "application/json"}
+            method or ("POST" if body else "GET"),
+            f"/api/{path}",
+            content,
+            {"Content-Type": "application/json"},
         )
         response = connections.own.getresponse()
         if (answer := response.read()) and response.status != 200:
@@ -139,6 +147,8 @@ def endpoints(index: Path, sample: list[Hit], new: Path) -> Results:
             "tag": lambda hit: call("tag", {"id": hit.id}),
             "info": lambda hit: call("info"),
             "images": lambda hit: call("images"),
+            "images/ID": lambda hit: call(f"images/{hit.id}"),
+            "labels": lambda hit: call(f"images/{hit.id}/labels", {"labels": hit.labels}, "PUT"),
             "map": lambda hit: call("map/0"),
             "thumbnail (new)": lambda hit: call(f"images/{hit.id}/thumbnail"),
             "thumbnail": lambda hit: call(f"images/{hit.id}/thumbnail"),
@@ -164,9 +174,11 @@ def endpoints(index: Path, sample: list[Hit], new: Path) -> Results:
 
             with ThreadPoolExecutor(8) as pool:  # Any failed request raises.
                 yield "8 clients during an update", f"{sum(pool.map(client, range(8)))} searches, no error"
+    with server(index) as call:
+        yield "/api duplicates (polling)", latency(lambda hit: call("duplicates"), sample[:20])
 
 
-def measure(original: Path, most_for_duplicates: int) -> Results:
+def measure(original: Path) -> Results:
     with tempfile.TemporaryDirectory() as work:
         collection = Collection.open(shutil.copytree(original, Path(work, "index")))
         chosen = collection.browse(limit=min(len(collection) // 5, 5000))
@@ -176,20 +188,20 @@ def measure(original: Path, most_for_duplicates: int) -> Results:
         sample = [collection.lookup(hit.item) for hit in chosen[:200]]
         (new := Path(work, "new", "new.jpg")).parent.mkdir()
         Image.open(sample[0].path).rotate(5).save(new)
-        yield from commands(collection.path, collection, sample, new, len(collection) <= most_for_duplicates)
+        yield from commands(collection.path, collection, sample, new)
         yield from methods(collection, sample, new)
         yield from endpoints(collection.path, sample, new)
+        yield "cbir rebuild", process([*CBIR, "rebuild", "--index", collection.path], repeats=1)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("indexes", type=Path, nargs="+")
-    parser.add_argument("--most-for-duplicates", type=int, default=10**9, metavar="IMAGES")
     arguments = parser.parse_args()
     table: dict[str, dict[str, str]] = defaultdict(dict)
     sizes = [f"{len(Collection.open(index)):,} images" for index in arguments.indexes]
     for size, index in zip(sizes, arguments.indexes, strict=True):
-        for name, result in measure(index, arguments.most_for_duplicates):
+        for name, result in measure(index):
             note(f"{size}, {name}: {result}")
             table[name][size] = result
     print_table([{"": name} | dict.fromkeys(sizes, "") | row for name, row in table.items()])

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Self
 
-import filelock
 import numpy as np
 
 from cbir.errors import StoreError, UsageError
@@ -152,6 +151,8 @@ class Labels:
 @contextlib.contextmanager
 def editing_labels(folder: Path, ids: Array, paths: list[bytes]) -> Iterator[Labels]:
     """Read the labels, and write them back if the block changes any. The files are the catalogue's."""
+    import filelock  # Here, so that a search starts sooner.
+
     with filelock.FileLock(folder / "labels.lock"):
         labels = Labels.read(folder)
         records, captions, known = labels.records, dict(labels.captions), labels.paths

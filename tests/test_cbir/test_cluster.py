@@ -25,7 +25,7 @@ def local():
 
 @pytest.fixture
 def workers(local, monkeypatch):
-    monkeypatch.setattr(work, "_reuse_memory", int)  # The worker shares this process's allocator.
+    monkeypatch.setattr("cbir.cluster._reuse_memory", int)  # The worker shares this process's allocator.
     with cluster(local.scheduler_address) as connected:
         yield connected
 
