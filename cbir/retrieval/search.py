@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cbir.errors import CbirError, UsageError, checked
+from cbir.features.base import Feature
 from cbir.features.vectors import Vectors
 from cbir.images.load import Source
 from cbir.retrieval.feedback import refine
@@ -29,12 +30,15 @@ class Search:
         self._method = Method(
             features, request.exact, request.ranking == "tfidf", request.include_self, cluster
         )
-        if self._method.tfidf and all(feature.block is Vectors for feature in features):
+        dense = [feature for feature in features if feature.block is Vectors]
+        if self._method.tfidf and dense == features:
             raise UsageError("the tfidf ranking needs a feature of visual words, such as sift")
-        self._liked, self._disliked = (self._marks(sources) for sources in (request.like, request.unlike))
+        self._liked = self._marks(request.like, features)
+        # Dense features judge the disliked by themselves. Without any, a label query takes thumbnails.
+        self._disliked = self._marks(request.unlike, dense or features + view.choose("thumbnail"))
 
-    def _marks(self, sources: Sequence[Source | Item]) -> list[Query]:
-        return [checked(query) for query in describe(self._view, sources, self._method.features)]
+    def _marks(self, sources: Sequence[Source | Item], features: list[Feature]) -> list[Query]:
+        return [checked(query) for query in describe(self._view, sources, features)]
 
     def by_example(self, sources: Sequence[Source | Item]) -> list[list[Hit] | CbirError]:
         """Return the hits of each picture, or the reason why it could not be read."""

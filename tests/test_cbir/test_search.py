@@ -104,6 +104,12 @@ def test_a_label_alone_ranks_the_typical_first_and_suggest_ranks_the_unlabelled(
     assert len(hits) == 4 and names(hits)[0] == "coffee" and hits[0].score > 0.5 > hits[1].score
 
 
+@pytest.mark.parametrize("features", ["sift", "hsv", None])
+def test_a_label_query_takes_disliked_pictures_with_any_features(demo, features):
+    hits = demo.collection.search(label="cat", unlike=demo.photo("chelsea1"), features=features)
+    assert subjects(hits) == ["chelsea"] * 5 and "chelsea1" not in names(hits)
+
+
 def test_segments_rank_as_one(tmp_path, monkeypatch):
     paths = write_blobs(tmp_path / "photos", range(150))
     whole, pieces = (Collection.create(tmp_path / name, "hsv,hsv-blocks") for name in ("whole", "pieces"))
