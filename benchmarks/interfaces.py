@@ -109,6 +109,7 @@ def methods(collection: Collection, sample: list[Hit], new: Path) -> Results:
     yield from ((name, latency(call, sample[:20])) for name, call in calls.items())
     paths = [hit.path for hit in sample]
     yield "search_many", f"{len(paths) / seconds(lambda: list(collection.search_many(paths))):,.0f} a second"
+    collection.tag(paths[0])  # The labels have changed, and fitting is timed above.
     yield "tag_many", f"{len(paths) / seconds(collection.tag_many, paths):,.0f} a second"
     yield "map (growing)", f"{seconds(collection.map):.2f} s"
 

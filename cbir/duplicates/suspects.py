@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cbir.duplicates.pixels import overhangs
+from cbir.duplicates.thumbnails import likely_copies
 from cbir.features.base import Feature
 from cbir.features.colour import THUMBNAIL_SIDE
 from cbir.features.postings import SHRINK, Postings
@@ -19,10 +20,10 @@ from etree.index import TreeIndex
 from etree.jit import Array
 
 _SUSPECTS = 6  # From each of the two searches.
-_LEAST_COSINE, _LEAST_DETAIL_COSINE = 0.8, 0.5
-_SLOPE_WEIGHT = 0.2
+_LEAST_COSINE = 0.8
 _RAREST_KEYPOINTS = 192
-_MOST_OVERHANG = 0.02  # Keypoints alone place a crop no better than this.
+_MOST_OVERHANG = 0.02  # A few keypoints place a crop no better than this ...
+_LEAST_OVERHANG, _ENOUGH_INLIERS = 0.007, 12  # ... and more of them ever closer to this.
 
 _QUARTER_TURN = np.array([[0.0, 1, 0], [-1, 0, 1], [0, 0, 1]])
 _MIRROR = np.array([[-1.0, 0, 1], [0, 1, 0], [0, 0, 1]])
@@ -55,16 +56,6 @@ def each_pair_once(suspects: Iterable[Suspect]) -> list[Suspect]:
     return list(first.values())
 
 
-def _detail(thumbnails: Array) -> Array:
-    """Return unit vectors of fine structure. Any two landscapes share a bright top, but not this."""
-    squares = thumbnails.reshape(-1, THUMBNAIL_SIDE, THUMBNAIL_SIDE)
-    down, across = np.diff(squares, axis=1), np.diff(squares, axis=2)
-    parts = np.diff(down, axis=2), _SLOPE_WEIGHT * down, _SLOPE_WEIGHT * across
-    return unit_length(
-        np.hstack([part.reshape(len(squares), part.shape[1] * part.shape[2]) for part in parts])
-    )
-
-
 class Lookalikes:
     """Thumbnails of some rows, searched in all eight orientations."""
 
@@ -74,7 +65,7 @@ class Lookalikes:
         self._rows, self._index = rows[patterned], TreeIndex.build(thumbnails[patterned], n_jobs=n_jobs)
 
     def suspects(self, queries: Mapping[int, Query]) -> Iterator[Suspect]:
-        """Yield the nearest thumbnails whose detail agrees too, the most alike first."""
+        """Yield those of the nearest thumbnails that may be copies, the most alike first."""
         upright = unit_length(np.array([query.codes["thumbnail"] for query in queries.values()]))
         upright = upright.reshape(-1, THUMBNAIL_SIDE, THUMBNAIL_SIDE)
         views = [
@@ -84,9 +75,8 @@ class Lookalikes:
         distances, ids = self._index.search(turned, _SUSPECTS + 1, 0.9)
         asked, places = np.nonzero(1 - distances**2 / 2 >= _LEAST_COSINE)
         found = ids[asked, places]
-        cosines = (_detail(turned[asked]) * _detail(self._index.vectors(found))).sum(axis=1)
         numbers, counts = list(queries), dict.fromkeys(queries, 0)
-        for at in np.argsort(-cosines, kind="stable")[: np.count_nonzero(cosines >= _LEAST_DETAIL_COSINE)]:
+        for at in likely_copies(turned[asked], self._index.vectors(found)):
             which, orientation = divmod(asked[at], len(_ORIENTATIONS))
             number, row = numbers[which], int(self._rows[found[at]])
             if counts[number] < _SUSPECTS and row not in queries[number].copies:
@@ -129,8 +119,11 @@ def overlapping(view: View, queries: Mapping[int, Query], allow: Array, thin: bo
         rankings = rank(view, asked, _SUSPECTS, allow, Method([feature], nearby_words=not thin))
         for (number, query), ranking in zip(queries.items(), rankings, strict=True):
             verified = ranking.take(ranking.inliers > 0)
-            for row, affine in zip(verified.rows.tolist(), verified.affines, strict=True):
+            slack = np.clip(
+                _MOST_OVERHANG * _ENOUGH_INLIERS / verified.inliers, _LEAST_OVERHANG, _MOST_OVERHANG
+            )
+            for row, affine, allowed in zip(verified.rows.tolist(), verified.affines, slack, strict=True):
                 width, height = view.catalogue.files["region"][view.positions[row], 2:]
                 mapping = _between_unit_squares(affine, query.aspect, width / height)
-                if min(overhangs(mapping)) < _MOST_OVERHANG:
+                if min(overhangs(mapping)) < allowed:
                     yield Suspect(number, row, mapping)

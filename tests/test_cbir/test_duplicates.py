@@ -11,6 +11,10 @@ from cbir import Collection
 from cbir.demo import bundled_photo
 from cbir.duplicates import confirm
 from cbir.duplicates.resample import warp
+from cbir.duplicates.thumbnails import likely_copies
+from cbir.features.colour import Thumbnail
+from cbir.features.vectors import unit_length
+from cbir.images.load import load
 
 PHOTOS = [
     "astronaut.png",
@@ -140,7 +144,7 @@ def test_pictures_that_share_only_a_layout_are_not_read(tmp_path, monkeypatch):
         )
         scene.resize((160, 120), Image.Resampling.BICUBIC).save(tmp_path / f"{number}.png")
     Image.open(tmp_path / "7.png").reduce(2).save(tmp_path / "small.jpg")
-    collection, read, load = Collection.create(tmp_path / "index", "hsv"), [], confirm.load
+    collection, read = Collection.create(tmp_path / "index", "hsv"), []
     collection.update(tmp_path)
     monkeypatch.setattr(confirm, "load", lambda path: read.append(Path(path).stem) or load(path))
     assert found(collection) == [("copy", ["7", "small"])] and sorted(read) == ["7", "small"]
@@ -157,3 +161,12 @@ def test_nested_crops_are_joined_without_testing_every_pair(tmp_path, monkeypatc
     assert (
         found(collection) == [("crop", list("0123456"))] and len(calls) < 13
     )  # Of 21 pairs, some suspected twice.
+
+
+@pytest.mark.parametrize("name", PHOTOS[:5])
+def test_thumbnails_tell_a_recoloured_picture_from_a_reframed_one(name):
+    photo = bundled_photo(name).convert("RGB")
+    reframed = photo.crop((photo.width // 30, 0, photo.width, photo.height))
+    edits = [reframed, ImageEnhance.Brightness(photo).enhance(1.4), photo.getchannel("G")]
+    original, *others = unit_length(np.array(Thumbnail().extract(list(map(load, [photo, *edits])))))
+    assert sorted(likely_copies(np.tile(original, (3, 1)), np.array(others))) == [1, 2]
