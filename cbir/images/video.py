@@ -32,11 +32,11 @@ def _frames(file: IO[bytes], start: float = 0.0) -> Iterator[tuple[float, _Frame
     """Yield (seconds, frame) from the beginning, or from an intra frame before or after `start`."""
     av = import_extra("av", "video", "Video")
     file.seek(0)
+    # Old videos have titles that are not UTF-8. From PyAV 19 on that does no harm, and this option is gone.
+    lenient = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
         # As plain `options`, the whitelist crashes PyAV 14 on MPEG program streams.
-        with av.open(
-            file, "r", container_options={"format_whitelist": _CONTAINERS}, metadata_errors="replace"
-        ) as container:
+        with av.open(file, "r", container_options={"format_whitelist": _CONTAINERS}, **lenient) as container:
             if not container.streams.video:
                 raise ImageError("the file has no video stream")
             stream = container.streams.best("video")  # The first may be cover art.

@@ -15,7 +15,8 @@ from etree.projection import principal_axes
 from etree.threads import over_slices, serial_blas
 
 _COMPONENTS = 128  # Of each feature.
-_STRENGTHS = {"logistic": 10.0, "svm": 1.0}  # scikit-learn's C, for vectors of length about 1.
+# Stretching vectors of length 1 by s weakens the penalty as C = s^2 would; scikit-learn is renaming C.
+STRETCHES = {"logistic": 10**0.5, "svm": 1.0}
 _SVM_SLOPE = 3  # Makes an SVM's margin look like log-odds; calibration does the rest.
 _CERTAIN = 20.0
 _FREQUENT = 0.02  # Wang and Liu's round one: over about 1,100 of 56,629 images.
@@ -40,23 +41,17 @@ def fit_binary(vectors: Any, problems: Sequence[Problem], learner: str, n_jobs: 
     from sklearn.linear_model import LogisticRegression
     from sklearn.svm import LinearSVC
 
-    vectors = vectors.astype(np.float64)  # What liblinear takes; it then runs free of the GIL.
-    settings = {
-        "C": _STRENGTHS[learner],
-        "dual": False,
-        "tol": 1e-3,
-        "intercept_scaling": 5,
-        "random_state": 0,
-    }
+    vectors = vectors.astype(np.float64) * STRETCHES[learner]
 
     def fit_one(rows: Array | slice, positive: Array) -> Array:
         if positive.all() or not positive.any():
             return np.append(np.zeros(vectors.shape[1]), _CERTAIN if positive.any() else -_CERTAIN)
-        model = (
-            LinearSVC(**settings) if learner == "svm" else LogisticRegression(solver="liblinear", **settings)
-        )
+        if learner == "svm":
+            model, slope = LinearSVC(dual=False, tol=1e-3, intercept_scaling=5, random_state=0), _SVM_SLOPE
+        else:
+            model, slope = LogisticRegression(max_iter=1000), 1
         model.fit(vectors[rows], positive)
-        return np.append(model.coef_, model.intercept_) * (_SVM_SLOPE if learner == "svm" else 1)
+        return np.append(model.coef_ * STRETCHES[learner], model.intercept_) * slope
 
     with quiet_fitting(), serial_blas():
         fitted = over_slices(

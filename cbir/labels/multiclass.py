@@ -7,14 +7,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cbir.errors import UsageError
-from cbir.labels.linear import Problem, fit_binary, leading_axes, margins, per_label, quiet_fitting, sigmoid
+from cbir.labels.linear import (
+    STRETCHES,
+    Problem,
+    fit_binary,
+    leading_axes,
+    margins,
+    per_label,
+    quiet_fitting,
+    sigmoid,
+)
 from cbir.labels.method import Examples, Marks, Method, Opinion, without_voters
 from etree.arrayfile import Arrays
 from etree.jit import Array
 
 MAX_PAIRED_CLASSES = 500
 _COMPONENTS = 256
-_SOFTMAX_STRENGTH = 10.0
 
 
 def _fit_softmax(points: Array, marks: Marks, learner: str, n_jobs: int) -> Arrays:
@@ -28,10 +36,12 @@ def _fit_softmax(points: Array, marks: Marks, learner: str, n_jobs: int) -> Arra
     if len(seen) > 1:
         # Crammer and Singer's SVM is the joint counterpart of softmax regression.
         svm = LinearSVC(multi_class="crammer_singer", tol=0.1, random_state=0)
-        model = svm if learner == "svm" else LogisticRegression(C=_SOFTMAX_STRENGTH, max_iter=1000)
+        model = svm if learner == "svm" else LogisticRegression(max_iter=1000)
         with quiet_fitting():
-            model.fit(points, classes)
-        weights[:, seen[-len(model.coef_) :]] = np.vstack([model.coef_.T, model.intercept_])
+            model.fit(points * STRETCHES[learner], classes)
+        weights[:, seen[-len(model.coef_) :]] = np.vstack(
+            [model.coef_.T * STRETCHES[learner], model.intercept_]
+        )
     return {"weights": weights}
 
 
