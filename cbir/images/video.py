@@ -40,7 +40,7 @@ def _frames(file: IO[bytes], start: float = 0.0) -> Iterator[tuple[float, _Frame
             if not container.streams.video:
                 raise ImageError("the file has no video stream")
             stream = container.streams.best("video")  # The first may be cover art.
-            check_size(stream.width, stream.height)
+            check_size(stream.codec_context.width, stream.codec_context.height)
             origin = float((stream.start_time or 0) * stream.time_base)
             frames = _decoded(av, container, stream)
             if start > 0:
