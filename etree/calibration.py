@@ -75,7 +75,7 @@ def calibrate(search: Search, truth: Array, rows: Array, width: int, k: int) -> 
         return hits / k, _cost(found, rows, width)
 
     n_measuring, n_choosing = (min(count, len(truth)) for count in _QUERIES[k])
-    widths = np.array([2.0, 0.2 * k, 1.6 * k])
+    widths = np.array([1.0, 0.1 * k, 1.1 * k])
     curve: list[list[float]] = []
     while True:
         recalls, cost = trial(n_measuring, widths)
@@ -86,10 +86,11 @@ def calibrate(search: Search, truth: Array, rows: Array, width: int, k: int) -> 
         if assured >= _HIGHEST_RECALL or too_wide:
             return np.array(curve)
         recall, cost = recalls[:n_choosing].mean(), trial(n_choosing, widths)[1]
-        wider = widths * (1 + (_STEP - 1) * np.eye(len(widths)))
+        stepped = np.maximum(widths * _STEP, widths + 1)
+        wider = np.where(np.eye(len(widths)), stepped, widths)
         trials = [trial(n_choosing, option) for option in wider]
         gains = np.array([(r.mean() - recall) / max(c - cost, 0.02 * cost) for r, c in trials])
-        widths = np.where(gains >= gains.max() / 2, widths * _STEP, widths)
+        widths = np.where(gains >= gains.max() / 2, stepped, widths)
 
 
 def _effort_on(curve: Array, recall: float) -> Array:
