@@ -50,13 +50,19 @@ def _own_counts(truth: Array) -> Array:
     return np.maximum((leaps * np.arange(1, _LARGEST_CLUMP + 1)).max(axis=1), 1)
 
 
+def rerank_cost(rows: Array) -> float:
+    """Return about how many nanoseconds it takes to measure one row exactly."""
+    return 35 + 0.03 * rows.shape[1] * rows.itemsize
+
+
 def _cost(found: Found, rows: Array, width: int) -> float:
     """Model the time from the work done. A clock would make the same seed give another index."""
     _, ids, _, work = found
     groups, blocks, reranked = np.divide(work, len(ids))
     per_block = 4 + width * (0.09 if len(rows) * width < 16 << 20 else 0.2)
-    per_row = 35 + 0.03 * rows.shape[1] * rows.itemsize
-    return float(0.012 * rows.shape[1] * width + 40 * groups + per_block * blocks + per_row * reranked)
+    return float(
+        0.012 * rows.shape[1] * width + 40 * groups + per_block * blocks + rerank_cost(rows) * reranked
+    )
 
 
 def calibrate(search: Search, truth: Array, rows: Array, width: int, k: int) -> Array:

@@ -5,7 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from etree.arrayfile import Arrays, expect, group_of, prefixed
-from etree.calibration import COST, NEIGHBOUR_COUNTS, SAMPLE_ROWS, TRUE_NEIGHBOURS, calibrate, informative
+from etree.calibration import (
+    COST,
+    NEIGHBOUR_COUNTS,
+    SAMPLE_ROWS,
+    TRUE_NEIGHBOURS,
+    calibrate,
+    informative,
+    rerank_cost,
+)
 from etree.codebook import Codebook, refine
 from etree.codes import Table, check_table, pack, stack
 from etree.distance import squared_distance
@@ -84,9 +92,7 @@ def _choose_width(rows: Array, queries: Array, neighbours: Array, origin: Array,
         ranks = estimates.argsort(axis=1).argsort(axis=1)[:, : NEIGHBOUR_COUNTS[0]]
         shortlist = np.quantile(ranks, 0.98)
         if shortlist < 0.5 * others.shape[1]:  # Beyond that, rows outside the 100 would intrude.
-            costs[width] = width * per_coordinate + 2 * shortlist * (
-                35 + 0.03 * rows.shape[1] * rows.itemsize
-            )
+            costs[width] = width * per_coordinate + 2 * shortlist * rerank_cost(rows)
     return min(costs, key=costs.__getitem__)
 
 
