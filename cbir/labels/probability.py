@@ -43,7 +43,9 @@ def fit_calibration(signals: Array, truth: Array, frequencies: Array) -> Array:
 
 def calibrated(signals: Array, frequencies: Array, weights: Array) -> Array:
     """Return (n_vectors, n_labels) probabilities."""
-    return sigmoid(_terms(signals, frequencies) @ weights)
+    # The terms take several times the signals' room, which counts with thousands of labels.
+    parts = np.array_split(signals, signals[..., 0].size // _MOST_PAIRS + 1)
+    return np.concatenate([sigmoid(_terms(part, frequencies) @ weights) for part in parts])
 
 
 def top_labels(probabilities: Array, count: int) -> Array:
