@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from etree.exact import largest_batch_for
+from etree.cost import largest_batch_for, search_cost
 from etree.growth import RESOLUTION
 from etree.jit import Array
 from etree.search import Found
@@ -44,25 +44,16 @@ def informative(queries: Array, truth: Array) -> Array:
 def _own_counts(truth: Array) -> Array:
     """Count each query's row and its near-copies: those before the last leap in distance.
 
-    A new query has no such clump to make its search easy, so finding it earns no recall.
+    They are easy to find, and a new query would not have them, so they do not count as recall.
     """
     leaps = truth[:, 1 : _LARGEST_CLUMP + 1] > _LEAP * truth[:, :_LARGEST_CLUMP]
     return np.maximum((leaps * np.arange(1, _LARGEST_CLUMP + 1)).max(axis=1), 1)
 
 
-def rerank_cost(rows: Array) -> float:
-    """Return about how many nanoseconds it takes to measure one row exactly."""
-    return 35 + 0.03 * rows.shape[1] * rows.itemsize
-
-
 def _cost(found: Found, rows: Array, width: int) -> float:
-    """Model the time from the work done. A clock would make the same seed give another index."""
     _, ids, _, work = found
     groups, blocks, reranked = np.divide(work, len(ids))
-    per_block = 4 + width * (0.09 if len(rows) * width < 16 << 20 else 0.2)
-    return float(
-        0.012 * rows.shape[1] * width + 40 * groups + per_block * blocks + rerank_cost(rows) * reranked
-    )
+    return search_cost(rows, width, groups, blocks, reranked)
 
 
 def calibrate(search: Search, truth: Array, rows: Array, width: int, k: int) -> Array:

@@ -4,8 +4,6 @@ The expansion |q|^2 + |x|^2 - 2 q.x cancels badly in float32. It is used only as
 less its worst rounding error, so the result is that of a direct scan on any data.
 """
 
-import math
-
 import numpy as np
 
 from etree import simd
@@ -18,17 +16,6 @@ _BLOCK_ROWS = 1024
 _BLOCK_QUERIES = 1024
 _FEWEST_BLAS_QUERIES = 6
 _ROWS_PER_NEIGHBOUR = 8  # With fewer, most rows would be measured directly anyway.
-
-
-def largest_batch_for(cost: float, rows: Array, count: int) -> float:
-    """Return up to how many queries a search of `cost` nanoseconds each beats scanning `count` rows.
-
-    A scan either reads each row for each query, or multiplies and shares the reading out.
-    """
-    reading, multiplying = 3 + 0.02 * rows.shape[1] * rows.itemsize, 0.25 + 0.01 * rows.shape[1]
-    if cost > count * reading:
-        return 0
-    return 4 * reading / (cost / count - multiplying) if cost > count * multiplying else math.inf
 
 
 @inner
@@ -66,12 +53,12 @@ def _centre(rows: Array, chosen: Array, centre: Array, block: Array, floors: Arr
     """Copy rows less the centre, with their squared lengths less any error of the expansion."""
     margin = np.float32(1 - (rows.shape[1] + 16) * 2.0**-23)
     for position, row in enumerate(chosen):
-        energy = np.float32(0)
+        squared_norm = np.float32(0)
         for column in range(rows.shape[1]):
             value = rows[row, column] - centre[column]
             block[position, column] = value
-            energy += value * value
-        floors[position] = energy * margin
+            squared_norm += value * value
+        floors[position] = squared_norm * margin
 
 
 @kernel

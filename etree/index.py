@@ -122,10 +122,10 @@ class FlatIndex:
         is_one = given.ndim == 1
         queries = space.embed(as_matrix(given[None] if is_one else given, "Q"), "Q")
         # Usual arguments skip the calls that check them, which would cost a tenth of one query.
-        if not (
-            type(k) is type(n_jobs) is int and type(recall) is float and k > 0 < n_jobs and 0 < recall <= 1
-        ):
+        has_plain_types = type(k) is int and type(recall) is float
+        if not (has_plain_types and k >= 1 and 0 < recall <= 1):
             k, recall = whole_number("k", k, 1), number("recall", recall, 0, 1, above=True)
+        if type(n_jobs) is not int or n_jobs < 1:
             n_jobs = thread_count(n_jobs)
         mask = None if allow is None else self._mask(allow)
         if len(shards) == 1:

@@ -5,17 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from etree.arrayfile import Arrays, expect, group_of, prefixed
-from etree.calibration import (
-    COST,
-    NEIGHBOUR_COUNTS,
-    SAMPLE_ROWS,
-    TRUE_NEIGHBOURS,
-    calibrate,
-    informative,
-    rerank_cost,
-)
+from etree.calibration import COST, NEIGHBOUR_COUNTS, SAMPLE_ROWS, TRUE_NEIGHBOURS, calibrate, informative
 from etree.codebook import Codebook, refine
 from etree.codes import Table, check_table, pack, stack
+from etree.cost import coordinate_cost, rerank_cost
 from etree.distance import squared_distance
 from etree.exact import exact_search
 from etree.growth import Growth, grow
@@ -38,8 +31,10 @@ _PLACEMENT_BEAM = 12
 _SECOND_LEAF_CHOICES = 7
 _SOAR_WEIGHT = 1.5
 _FEWEST_SPILLED_DIMENSIONS = 24  # Below this a second copy costs memory and finds little.
-_DROPPED_ENERGY_SHARE = 0.5  # Neighbours agree on about half of what the projection drops.
-_FEWEST_QUERIES = 50
+_DROPPED_SHARE = 0.5  # Neighbours agree on about half of what the projection drops.
+_FEWEST_QUERIES = 50  # With fewer, measured recall says little.
+_SHORTLIST_RECALL = 0.98  # The rerank may lose only part of what a recall of 0.95 allows.
+_SHORTLIST_MARGIN = 2  # Four-bit codes lengthen the shortlist that exact coordinates would need.
 
 
 class Partition(NamedTuple):
@@ -82,17 +77,17 @@ def _choose_width(rows: Array, queries: Array, neighbours: Array, origin: Array,
     kept = np.cumsum(coordinates**2, axis=2)
     dropped = (others**2).sum(axis=2, keepdims=True) - kept
     gaps = np.cumsum((coordinates - ((queries - origin) @ axes)[:, None]) ** 2, axis=2)
-    # The more slowly distances grow with rank, the more rows a query scans.
+    # In d dimensions, ten times the neighbours lie within 10^(2/d) times the squared distance.
     near, far = np.maximum(gaps[:, [NEIGHBOUR_COUNTS[0] - 1, -1], -1], 1e-30).T
     intrinsic_dimension = 2 * np.log(10) / max(np.median(np.log(far) - np.log(near)), 0.1)
-    per_coordinate = 6 + 4e-4 * intrinsic_dimension**2 * len(rows) ** 0.5 + 0.012 * rows.shape[1]
+    per_coordinate = coordinate_cost(rows, intrinsic_dimension)
     costs = {axes.shape[1]: np.inf}
     for width in [*range(PANEL, axes.shape[1], PANEL), axes.shape[1]]:
-        estimates = gaps[..., width - 1] + _DROPPED_ENERGY_SHARE * dropped[..., width - 1]
+        estimates = gaps[..., width - 1] + _DROPPED_SHARE * dropped[..., width - 1]
         ranks = estimates.argsort(axis=1).argsort(axis=1)[:, : NEIGHBOUR_COUNTS[0]]
-        shortlist = np.quantile(ranks, 0.98)
+        shortlist = np.quantile(ranks, _SHORTLIST_RECALL)
         if shortlist < 0.5 * others.shape[1]:  # Beyond that, rows outside the 100 would intrude.
-            costs[width] = width * per_coordinate + 2 * shortlist * rerank_cost(rows)
+            costs[width] = width * per_coordinate + _SHORTLIST_MARGIN * shortlist * rerank_cost(rows)
     return min(costs, key=costs.__getitem__)
 
 
@@ -135,10 +130,10 @@ def _project_rows(projection: Projection, rows: Array, n_jobs: int) -> tuple[Arr
         if projection.width >= rows.shape[1]:
             return points, np.zeros(len(batch), np.float32)
         batch = batch - projection.origin
-        energy = np.einsum("ij,ij->i", batch, batch)
-        dropped = energy - np.einsum("ij,ij->i", points, points)
+        squared_norms = np.einsum("ij,ij->i", batch, batch)
+        dropped = squared_norms - np.einsum("ij,ij->i", points, points)
         # Far from the origin that difference is rounding noise, which would drown the codes.
-        return points, np.where(dropped > 1e-4 * energy, _DROPPED_ENERGY_SHARE * dropped, 0)
+        return points, np.where(dropped > 1e-4 * squared_norms, _DROPPED_SHARE * dropped, 0)
 
     points, bias = joined(over_slices(convert, len(rows), n_jobs, 1024))
     return points, bias

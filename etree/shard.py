@@ -8,7 +8,8 @@ import numpy as np
 
 from etree.arrayfile import Arrays, expect, group_of, prefixed
 from etree.calibration import effort_for
-from etree.exact import exact_search, largest_batch_for
+from etree.cost import largest_batch_for
+from etree.exact import exact_search
 from etree.jit import Array
 from etree.partition import Partition
 from etree.search import EVERY_ROW, Searchable, search, searchable
