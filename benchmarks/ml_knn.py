@@ -12,8 +12,8 @@ import scipy.sparse
 
 from cbir.cli.console import print_table
 from cbir.evaluation.metrics import scores
-from cbir.labels.method import Examples
-from cbir.labels.voting import ML_KNN
+from cbir.tagging.method import Examples
+from cbir.tagging.voting import ML_KNN
 from etree.jit import Array
 
 PUBLISHED = {
@@ -22,16 +22,21 @@ PUBLISHED = {
 }
 
 
-def one_split(vectors: Array, marks: Array, seed: int) -> dict[str, float]:
-    training, test = np.split(np.random.default_rng(seed).permutation(len(marks)), [round(0.66 * len(marks))])
+def one_split(vectors: Array, label_matrix: Array, seed: int) -> dict[str, float]:
+    training, test = np.split(
+        np.random.default_rng(seed).permutation(len(label_matrix)), [round(0.66 * len(label_matrix))]
+    )
     scaled = (vectors / np.ptp(vectors[training], axis=0)).astype(np.float32)
     examples = Examples(
-        scaled[training], scipy.sparse.csr_array(marks[training].astype("f4")), np.empty(0), np.empty(0)
+        scaled[training],
+        scipy.sparse.csr_array(label_matrix[training].astype("f4")),
+        np.empty(0),
+        np.empty(0),
     )
     opinion = ML_KNN.predict(
-        ML_KNN.fit(examples, "", 1), examples.marks, scaled[test], np.full(len(test), -1)
+        ML_KNN.fit(examples, "", 1), examples.label_matrix, scaled[test], np.full(len(test), -1)
     )
-    return scores(opinion.signals[..., 0] > 0.5, marks[test] > 0)
+    return scores(opinion.signals[..., 0] > 0.5, label_matrix[test] > 0)
 
 
 if __name__ == "__main__":
@@ -40,8 +45,10 @@ if __name__ == "__main__":
     folder, rows = parser.parse_args().folder, []
     for name, figures in PUBLISHED.items():
         data = {key.lower(): array for key, array in np.load(folder / f"{name}.npz").items()}
-        vectors, marks = (np.concatenate([data[f"{kind}_train"], data[f"{kind}_test"]]) for kind in "xy")
-        splits = [one_split(vectors, marks, seed) for seed in range(10)]
+        vectors, label_matrix = (
+            np.concatenate([data[f"{kind}_train"], data[f"{kind}_test"]]) for kind in "xy"
+        )
+        splits = [one_split(vectors, label_matrix, seed) for seed in range(10)]
         for score, (published, deviation) in figures.items():
             ours = 100 * float(np.mean([split[score] for split in splits]))
             rows.append(

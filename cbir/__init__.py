@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from cbir.features.embeddings import Embeddings
     from cbir.features.neural import Neural
     from cbir.images.load import Picture
-    from cbir.labels.options import Tag, TagOptions
     from cbir.retrieval.query import Item
     from cbir.retrieval.results import Hit, Request
+    from cbir.tagging.options import Tag, TagOptions
 
 __all__ = [
     "CbirError",
@@ -41,8 +41,8 @@ _HOMES = {
     "Neural": "features.neural",
     "Picture": "images.load",
     "Request": "retrieval.results",
-    "Tag": "labels.options",
-    "TagOptions": "labels.options",
+    "Tag": "tagging.options",
+    "TagOptions": "tagging.options",
 }
 
 

@@ -17,7 +17,6 @@ from cbir.images.load import Source
 from cbir.images.walk import images_in
 from cbir.labels import edit
 from cbir.labels.files import read_label_file
-from cbir.labels.options import Tag, TagOptions
 from cbir.retrieval.browse import browse, thumbnail
 from cbir.retrieval.map import MapNode, map_node
 from cbir.retrieval.query import Item, describe, row_of
@@ -29,6 +28,7 @@ from cbir.store.cache import Cache
 from cbir.store.info import Info, info_of
 from cbir.store.labels import Labels
 from cbir.store.manifest import Manifest, read_manifest
+from cbir.tagging.options import Tag, TagOptions
 from etree.arrayfile import StrPath
 from etree.jit import Array
 
@@ -203,10 +203,10 @@ class Collection:
         """Return the best hits for an image, a text, liked images or labels. See `Request`."""
         request = Request(k, **options)
         if request.suggest and image is None:
-            from cbir.labels.deserving import deserving
+            from cbir.tagging.unlabelled import rank_unlabelled
 
             return self._read(
-                lambda view, labels: deserving(view, labels, request, self._cache, self._n_jobs)
+                lambda view, labels: rank_unlabelled(view, labels, request, self._cache, self._n_jobs)
             )
         if image is not None:
             return checked(next(self.search_many([image], k, **options)))
@@ -239,7 +239,7 @@ class Collection:
         **options: Any,
     ) -> list[list[Tag] | CbirError]:
         """Tag each image, or give its error. `captions` is a label file, or a text an image."""
-        from cbir.labels.suggest import Suggester, captions_of
+        from cbir.tagging.suggest import Suggester, captions_of
 
         images = _listed(images)
         settings, texts = TagOptions(**options), captions_of(images, captions)

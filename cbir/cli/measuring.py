@@ -66,7 +66,7 @@ def evaluate(
 
     Example: cbir evaluate --test test.csv --top 5
     """
-    from cbir.labels.options import THRESHOLDS, TagOptions
+    from cbir.tagging.options import THRESHOLDS, TagOptions
 
     tagging = any((tagging, test, folds, method, threshold, top, captions, per_label))
     at_most_one(degrade=degrade, feedback=feedback, tagging=tagging)

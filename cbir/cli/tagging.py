@@ -15,7 +15,7 @@ from cbir.cli.sheets import draw_hits
 from cbir.errors import CbirError, UsageError, checked
 
 if TYPE_CHECKING:
-    from cbir.labels.options import Tag
+    from cbir.tagging.options import Tag
 
 _MOST_CONCEPTS = 100  # ImageCLEF's limit for one image.
 METHOD_HELP = (

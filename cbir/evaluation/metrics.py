@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from cbir.labels.probability import per_image_f1
+from cbir.tagging.probability import per_image_f1
 from etree.jit import Array
 
 

@@ -11,11 +11,11 @@ from cbir.errors import UsageError, checked
 from cbir.features.base import Feature
 from cbir.images.walk import Exclusions, find_files
 from cbir.labels.attach import match_rows
-from cbir.labels.examples import Codes, Labelled, query_codes, stored_codes
 from cbir.labels.files import LabelRow
 from cbir.retrieval.query import describe_many
 from cbir.retrieval.view import View
 from cbir.store.labels import Labels
+from cbir.tagging.examples import Codes, Labelled, query_codes, stored_codes
 from cbir.work import Progress
 from etree.jit import Array
 
@@ -89,7 +89,7 @@ def in_folds(view: View, labels: Labels, features: list[Feature], n_folds: int) 
     def splits() -> Iterator[Split]:
         for fold in np.array_split(np.random.default_rng(0).permutation(everyone), n_folds):
             codes = stored_codes(view, features, labelled.rows[fold])
-            truth = labelled.marks[fold].toarray() > 0
+            truth = labelled.label_matrix[fold].toarray() > 0
             yield Split(np.setdiff1d(everyone, fold), codes, truth, [captions[at] for at in fold])
 
     return Trial(labelled, labelled.names, splits(), n_folds)

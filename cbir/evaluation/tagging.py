@@ -9,13 +9,13 @@ import numpy as np
 
 from cbir.evaluation.metrics import label_scores, scores
 from cbir.evaluation.splits import Split, Trial, against_file, in_folds
-from cbir.labels.examples import Labelled, as_vectors, fit_examples, stored_codes, tagging_features
 from cbir.labels.files import LabelRow
-from cbir.labels.options import TagOptions
-from cbir.labels.probability import top_labels
-from cbir.labels.tagger import Prediction, Tagger
 from cbir.retrieval.view import View
 from cbir.store.labels import Labels
+from cbir.tagging.examples import Labelled, as_vectors, fit_examples, stored_codes, tagging_features
+from cbir.tagging.options import TagOptions
+from cbir.tagging.probability import top_labels
+from cbir.tagging.tagger import Prediction, Tagger
 from cbir.work import Progress
 from etree.jit import Array
 
@@ -23,7 +23,7 @@ BASELINE = "most frequent"
 
 
 def _most_frequent(labelled: Labelled, split: Split, top: int | None) -> Array:
-    frequencies = labelled.marks[split.training].mean(axis=0)
+    frequencies = labelled.label_matrix[split.training].mean(axis=0)
     return top_labels(np.tile(frequencies, (len(split.truth), 1)), top or max(round(frequencies.sum()), 1))
 
 
@@ -85,7 +85,7 @@ class TaggingTest:
     def _predict(self, labelled: Labelled, split: Split, options: TagOptions) -> tuple[Tagger, Prediction]:
         view, features = self.view, tagging_features(self.view, options)
         codes = stored_codes(view, features, labelled.rows[split.training])
-        examples, layout = fit_examples(view, features, codes, labelled.marks[split.training])
+        examples, layout = fit_examples(view, features, codes, labelled.label_matrix[split.training])
         training_texts = test_texts = None
         if self.with_captions:
             texts = labelled.captions(view, self.labels)

@@ -1,1 +1,1 @@
-"""Labels: reading and writing them, and suggesting them for new pictures."""
+"""The user's labels: label files, edits and exports."""

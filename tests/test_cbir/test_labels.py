@@ -8,7 +8,7 @@ from pictures import blobs, write_blobs
 
 from cbir import CbirError, Collection
 from cbir.labels.files import read_label_file
-from cbir.labels.multiclass import _fit_softmax
+from cbir.tagging.multiclass import _fit_softmax
 
 ROWS = [("a/1.png", ["sea", "Côte d'Azur"]), ("b/2.png", ["crème brûlée, small"])]
 CSV = 'path,labels\na/1.png,sea;Côte d\'Azur\nb/2.png,"crème brûlée, small"\n'

@@ -12,12 +12,12 @@ from cbir import CbirError, Collection, TagOptions
 from cbir.demo import PHOTOS
 from cbir.evaluation.metrics import scores
 from cbir.evaluation.retrieval import average_precision
-from cbir.labels import deserving, learnt, voting
-from cbir.labels.familiarity import familiarity, fit_familiarity
-from cbir.labels.method import Examples
-from cbir.labels.options import LEARNERS, ONE_CLASS_METHODS
-from cbir.labels.probability import choose, per_image_f1
-from cbir.labels.tagger import Tagger
+from cbir.tagging import learnt, unlabelled, voting
+from cbir.tagging.familiarity import familiarity, fit_familiarity
+from cbir.tagging.method import Examples
+from cbir.tagging.options import LEARNERS, ONE_CLASS_METHODS
+from cbir.tagging.probability import choose, per_image_f1
+from cbir.tagging.tagger import Tagger
 
 VECTORS = naive.clustered(1500, 24, intrinsic=4)
 VECTORS /= np.sqrt(2 * VECTORS.var(axis=0).sum())
@@ -27,10 +27,10 @@ MARKS = EVIDENCE + 0.3 * np.random.default_rng(1).normal(size=EVIDENCE.shape) > 
 NEW = np.full(500, -1)
 
 
-def examples(marks, count=1000):
+def examples(label_matrix, count=1000):
     return Examples(
         VECTORS[:count],
-        scipy.sparse.csr_array(marks[:count].astype("f4")),
+        scipy.sparse.csr_array(label_matrix[:count].astype("f4")),
         np.array([0, 12, 24]),
         np.array([0.5, 0.5]),
     )
@@ -53,12 +53,12 @@ def test_each_method_is_accurate_and_calibrated(method):
 @pytest.mark.parametrize("learner", LEARNERS)
 @pytest.mark.parametrize("method", ONE_CLASS_METHODS)
 def test_one_class_methods(method, learner, n_classes):
-    marks = np.eye(n_classes, dtype=bool)[EVIDENCE[:, :n_classes].argmax(axis=1)]
+    label_matrix = np.eye(n_classes, dtype=bool)[EVIDENCE[:, :n_classes].argmax(axis=1)]
     options = TagOptions(method, learner=learner)
-    tagger = Tagger.fit(examples(marks, 400), options, None, 1)
+    tagger = Tagger.fit(examples(label_matrix, 400), options, None, 1)
     prediction = tagger.predict(VECTORS[1000:], NEW, None, 1)
     chosen = tagger.choose(prediction, options)
-    assert (chosen.sum(axis=1) == 1).all() and marks[1000:][chosen].mean() > 0.84
+    assert (chosen.sum(axis=1) == 1).all() and label_matrix[1000:][chosen].mean() > 0.84
     np.testing.assert_allclose(prediction.probabilities.sum(axis=1), 1, rtol=1e-5)
 
 
@@ -75,7 +75,7 @@ def test_ml_knn_equals_the_papers_counts():
         expected[row, label] = with_it / (with_it + without)
     training = examples(MARKS, 200)
     opinion = voting.ML_KNN.predict(
-        voting.ML_KNN.fit(training, "", 1), training.marks, VECTORS[200:230], NEW[:30]
+        voting.ML_KNN.fit(training, "", 1), training.label_matrix, VECTORS[200:230], NEW[:30]
     )
     np.testing.assert_allclose(opinion.signals[..., 0], expected, rtol=1e-5)
 
@@ -206,8 +206,8 @@ def test_one_label_is_not_given_to_everything(own_demo):
 
 @pytest.mark.parametrize("series", [1, 5])
 def test_a_fair_sample_of_labels_speaks_for_all_pictures(series):
-    marks = examples(np.repeat(MARKS, series, axis=0), 500).marks
-    model = fit_familiarity(np.repeat(VECTORS, series, axis=0)[:500], VECTORS[1000:], marks)
+    label_matrix = examples(np.repeat(MARKS, series, axis=0), 500).label_matrix
+    model = fit_familiarity(np.repeat(VECTORS, series, axis=0)[:500], VECTORS[1000:], label_matrix)
     assert familiarity(model, VECTORS[1000:]).mean() > 0.85
 
 
@@ -215,8 +215,8 @@ def test_the_shortlist_holds_the_best_suggestions(own_demo, monkeypatch):
     collection = own_demo.collection
     collection.set_labels({hit.item: [] for hit in collection.browse(limit=99) if hit.path[-5] in "123"})
     exact = collection.search(label="space", suggest=True, k=6, exact=True)
-    monkeypatch.setattr(deserving, "_NEAR_AVERAGE", 0)
-    monkeypatch.setattr(deserving, "_PER_EXAMPLE", 3)
+    monkeypatch.setattr(unlabelled, "_NEAR_AVERAGE", 0)
+    monkeypatch.setattr(unlabelled, "_PER_EXAMPLE", 3)
     assert {hit.id for hit in collection.search(label="space", suggest=True, k=6)} == {
         hit.id for hit in exact
     }

@@ -1,17 +1,17 @@
-"""Finding the unlabelled pictures that deserve a label."""
+"""Finding the unlabelled pictures that should probably carry a label."""
 
 import numpy as np
 
 from cbir.errors import UsageError
 from cbir.features.base import Feature
-from cbir.labels.options import TagOptions
-from cbir.labels.suggest import Suggester
 from cbir.retrieval.query import from_rows, typical_of
 from cbir.retrieval.rank import Method, rank
 from cbir.retrieval.results import Hit, Request, hit_of, known_labels
 from cbir.retrieval.view import View
 from cbir.store.cache import Cache
 from cbir.store.labels import Labels
+from cbir.tagging.options import TagOptions
+from cbir.tagging.suggest import Suggester
 from etree.jit import Array
 
 _NEAR_AVERAGE = 1000
@@ -27,7 +27,7 @@ def _shortlist(view: View, carriers: Array, features: list[Feature], count: int,
     return np.array(list(dict.fromkeys(row for ranking in rankings for row in ranking.rows.tolist())))
 
 
-def deserving(view: View, labels: Labels, request: Request, cache: Cache, n_jobs: int) -> list[Hit]:
+def rank_unlabelled(view: View, labels: Labels, request: Request, cache: Cache, n_jobs: int) -> list[Hit]:
     """Rank the unlabelled pictures by the probability of the request's labels."""
     names = known_labels(request.label, labels)
     if not names or request.text is not None or request.like or request.unlike:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cbir.errors import UsageError
-from cbir.labels.linear import (
+from cbir.tagging.linear import (
     STRETCHES,
     Problem,
     fit_binary,
@@ -17,7 +17,7 @@ from cbir.labels.linear import (
     quiet_fitting,
     sigmoid,
 )
-from cbir.labels.method import Examples, Marks, Method, Opinion, without_voters
+from cbir.tagging.method import Examples, LabelMatrix, Method, Opinion, without_voters
 from etree.arrayfile import Arrays
 from etree.jit import Array
 
@@ -25,12 +25,12 @@ MAX_PAIRED_CLASSES = 500
 _COMPONENTS = 256
 
 
-def _fit_softmax(points: Array, marks: Marks, learner: str, n_jobs: int) -> Arrays:
+def _fit_softmax(points: Array, label_matrix: LabelMatrix, learner: str, n_jobs: int) -> Arrays:
     from sklearn.linear_model import LogisticRegression
     from sklearn.svm import LinearSVC
 
-    classes = marks.indices
-    weights = np.zeros((points.shape[1] + 1, marks.shape[1]), np.float32)
+    classes = label_matrix.indices
+    weights = np.zeros((points.shape[1] + 1, label_matrix.shape[1]), np.float32)
     weights[-1], seen = -30, np.unique(classes)
     weights[-1, seen[0]] = 0
     if len(seen) > 1:
@@ -50,8 +50,8 @@ def _softmax(model: Arrays, scores: Array, n_classes: int) -> Array:
     return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 
 
-def _fit_one_versus_rest(points: Array, marks: Marks, learner: str, n_jobs: int) -> Arrays:
-    return {"weights": fit_binary(points, per_label(marks), learner, n_jobs)}
+def _fit_one_versus_rest(points: Array, label_matrix: LabelMatrix, learner: str, n_jobs: int) -> Arrays:
+    return {"weights": fit_binary(points, per_label(label_matrix), learner, n_jobs)}
 
 
 def _between(classes: Array, first: ArrayLike, second: ArrayLike) -> Problem:
@@ -59,14 +59,16 @@ def _between(classes: Array, first: ArrayLike, second: ArrayLike) -> Problem:
     return rows, np.isin(classes[rows], first)
 
 
-def _fit_pairs(points: Array, marks: Marks, learner: str, n_jobs: int) -> Arrays:
-    if marks.shape[1] > MAX_PAIRED_CLASSES:
+def _fit_pairs(points: Array, label_matrix: LabelMatrix, learner: str, n_jobs: int) -> Arrays:
+    if label_matrix.shape[1] > MAX_PAIRED_CLASSES:
         raise UsageError(
             f"ovo and dag take at most {MAX_PAIRED_CLASSES} classes; use softmax, ovr or hierarchical"
         )
-    pairs = zip(*np.triu_indices(marks.shape[1], 1), strict=True)
+    pairs = zip(*np.triu_indices(label_matrix.shape[1], 1), strict=True)
     return {
-        "weights": fit_binary(points, [_between(marks.indices, *pair) for pair in pairs], learner, n_jobs)
+        "weights": fit_binary(
+            points, [_between(label_matrix.indices, *pair) for pair in pairs], learner, n_jobs
+        )
     }
 
 
@@ -99,18 +101,18 @@ def _by_elimination(model: Arrays, scores: Array, n_classes: int) -> Array:
     return _led_by(first, duels)
 
 
-def _fit_hierarchy(points: Array, marks: Marks, learner: str, n_jobs: int) -> Arrays:
+def _fit_hierarchy(points: Array, label_matrix: LabelMatrix, learner: str, n_jobs: int) -> Arrays:
     """Halve the classes again and again, along the main axis of their means."""
-    means = (marks.T @ points) / np.maximum(marks.sum(axis=0), 1)[:, None]
-    sides = np.zeros((marks.shape[1] - 1, marks.shape[1]), np.int8)
+    means = (label_matrix.T @ points) / np.maximum(label_matrix.sum(axis=0), 1)[:, None]
+    sides = np.zeros((label_matrix.shape[1] - 1, label_matrix.shape[1]), np.int8)
     problems: list[Problem] = []
-    pending = [np.arange(marks.shape[1])]
+    pending = [np.arange(label_matrix.shape[1])]
     while pending:
         if len(group := pending.pop()) > 1:
             along = np.linalg.svd(means[group] - means[group].mean(axis=0), full_matrices=False)[0][:, 0]
             first, second = np.array_split(group[np.argsort(along)], 2)
             sides[len(problems), first], sides[len(problems), second] = 1, -1
-            problems.append(_between(marks.indices, first, second))
+            problems.append(_between(label_matrix.indices, first, second))
             pending += [first, second]
     return {"weights": fit_binary(points, problems, learner, n_jobs), "sides": sides}
 
@@ -124,21 +126,27 @@ def _by_descent(model: Arrays, scores: Array, n_classes: int) -> Array:
 
 
 def _fit(
-    fit: Callable[[Array, Marks, str, int], Arrays], examples: Examples, learner: str, n_jobs: int
+    fit: Callable[[Array, LabelMatrix, str, int], Arrays], examples: Examples, learner: str, n_jobs: int
 ) -> Arrays:
-    if n_several := int((np.diff(examples.marks.indptr) != 1).sum()):
+    if n_several := int((np.diff(examples.label_matrix.indptr) != 1).sum()):
         raise UsageError(
             f"this method needs one label an image, but {n_several} have several; use another, "
             "such as logistic"
         )
     axes = leading_axes(examples.vectors, _COMPONENTS)
-    return {"axes": axes} | fit(examples.vectors @ axes, examples.marks, learner, n_jobs)
+    return {"axes": axes} | fit(examples.vectors @ axes, examples.label_matrix, learner, n_jobs)
 
 
 def _predict(
-    decide: Callable[[Arrays, Array, int], Array], model: Arrays, marks: Marks, vectors: Array, own: Array
+    decide: Callable[[Arrays, Array, int], Array],
+    model: Arrays,
+    label_matrix: LabelMatrix,
+    vectors: Array,
+    own: Array,
 ) -> Opinion:
-    return without_voters(decide(model, margins(vectors @ model["axes"], model["weights"]), marks.shape[1]))
+    return without_voters(
+        decide(model, margins(vectors @ model["axes"], model["weights"]), label_matrix.shape[1])
+    )
 
 
 ONE_CLASS = {

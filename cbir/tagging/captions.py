@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from cbir.labels.linear import fit_binary, margins, per_label, sigmoid
-from cbir.labels.method import Marks
+from cbir.tagging.linear import fit_binary, margins, per_label, sigmoid
+from cbir.tagging.method import LabelMatrix
 from etree.arrayfile import Arrays
 from etree.jit import Array
 
@@ -27,7 +27,7 @@ def _tfidf(counts: Any, model: Arrays) -> Any:
     return 3 * normalize(counts[:, model["terms"]].multiply(model["idf"]).tocsr())
 
 
-def fit_captions(captions: Sequence[str], marks: Marks, n_jobs: int) -> Arrays:
+def fit_captions(captions: Sequence[str], label_matrix: LabelMatrix, n_jobs: int) -> Arrays:
     """Learn labels from the captions that came with them."""
     counts = _counts(captions)
     n_captions = counts.getnnz(axis=0)
@@ -35,7 +35,7 @@ def fit_captions(captions: Sequence[str], marks: Marks, n_jobs: int) -> Arrays:
         np.argsort(-n_captions, kind="stable")[: np.clip(np.count_nonzero(n_captions), 1, _MOST_TERMS)]
     )
     model = {"terms": terms, "idf": np.log((1 + len(captions)) / (1 + n_captions[terms])) + 1}
-    return model | {"weights": fit_binary(_tfidf(counts, model), per_label(marks), "logistic", n_jobs)}
+    return model | {"weights": fit_binary(_tfidf(counts, model), per_label(label_matrix), "logistic", n_jobs)}
 
 
 def caption_signals(model: Arrays, captions: Sequence[str]) -> Array:

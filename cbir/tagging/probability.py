@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cbir.labels.linear import sigmoid
+from cbir.tagging.linear import sigmoid
 from etree.jit import Array
 
 _EDGE = 0.005

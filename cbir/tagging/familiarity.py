@@ -10,8 +10,8 @@ has a close labelled neighbour, and all others would look strange.
 
 import numpy as np
 
-from cbir.labels.linear import margins
-from cbir.labels.method import Marks
+from cbir.tagging.linear import margins
+from cbir.tagging.method import LabelMatrix
 from etree.arrayfile import Arrays
 from etree.jit import Array
 
@@ -19,7 +19,7 @@ FEWEST_UNLABELLED, SAMPLE = 16, 512
 _SURELY_COVERED = 0.02  # The share of unlabelled pictures that counts as familiar in any case.
 
 
-def fit_familiarity(labelled: Array, unlabelled: Array, marks: Marks) -> Arrays:
+def fit_familiarity(labelled: Array, unlabelled: Array, label_matrix: LabelMatrix) -> Arrays:
     """Find the direction from unlabelled to labelled vectors. The model is empty if there is none."""
     origin = unlabelled.mean(axis=0)
     labelled, unlabelled, count = labelled - origin, unlabelled - origin, len(labelled)
@@ -28,7 +28,7 @@ def fit_familiarity(labelled: Array, unlabelled: Array, marks: Marks) -> Arrays:
     spread, typical = others.std(), np.quantile(others, 1 - _SURELY_COVERED)
     # Examples that all have the same labels were picked for them. Others may be a fair sample, so
     # each is measured against the average of the rest.
-    if marks.sum() < np.prod(marks.shape):
+    if label_matrix.sum() < np.prod(label_matrix.shape):
         left_out = (count * direction @ direction - (labelled**2).sum(axis=1).mean()) / (count - 1)
         by_chance = (unlabelled**2).sum(axis=1).mean() / len(others) + spread / np.sqrt(count)
         typical = min(typical, left_out - by_chance)

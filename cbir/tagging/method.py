@@ -10,20 +10,20 @@ from etree.arrayfile import Arrays
 from etree.jit import Array
 
 # (n_examples, n_labels) float32: 1 where an example has the label
-Marks: TypeAlias = scipy.sparse.csr_array
+LabelMatrix: TypeAlias = scipy.sparse.csr_array
 
 
 class Examples(NamedTuple):
     """Labelled vectors. Their columns are those of one or more features, side by side."""
 
     vectors: Array  # (n_examples, n_dimensions) float32
-    marks: Marks
+    label_matrix: LabelMatrix
     edges: Array  # Where each feature's columns start, and then their total.
     weights: Array  # Each feature's share in an ensemble.
 
     def take(self, rows: Array) -> "Examples":
         """Keep some examples."""
-        return self._replace(vectors=self.vectors[rows], marks=self.marks[rows])
+        return self._replace(vectors=self.vectors[rows], label_matrix=self.label_matrix[rows])
 
 
 class Opinion(NamedTuple):
@@ -34,13 +34,13 @@ class Opinion(NamedTuple):
 
 
 class Method(NamedTuple):
-    """`fit(examples, learner, n_jobs)` gives a model for `predict(model, marks, vectors, own)`.
+    """`fit(examples, learner, n_jobs)` gives a model for `predict(model, label_matrix, vectors, own)`.
 
     `own` names the example that each vector is, or -1. A method that `votes` leaves it out.
     """
 
     fit: Callable[[Examples, str, int], Arrays]
-    predict: Callable[[Arrays, Marks, Array, Array], Opinion]
+    predict: Callable[[Arrays, LabelMatrix, Array, Array], Opinion]
     votes: bool = False
 
 

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from cbir.errors import UsageError
-from cbir.labels.captions import caption_signals, fit_captions
-from cbir.labels.learnt import LEARNT
-from cbir.labels.linear import LOGISTIC
-from cbir.labels.method import Examples, Marks, Opinion
-from cbir.labels.multiclass import ONE_CLASS
-from cbir.labels.options import TagOptions
-from cbir.labels.probability import calibrated, choose, fit_calibration, top_labels, tune_threshold
-from cbir.labels.voting import ML_KNN, TWO_PASS, VOTE
+from cbir.tagging.captions import caption_signals, fit_captions
+from cbir.tagging.learnt import LEARNT
+from cbir.tagging.linear import LOGISTIC
+from cbir.tagging.method import Examples, LabelMatrix, Opinion
+from cbir.tagging.multiclass import ONE_CLASS
+from cbir.tagging.options import TagOptions
+from cbir.tagging.probability import calibrated, choose, fit_calibration, top_labels, tune_threshold
+from cbir.tagging.voting import ML_KNN, TWO_PASS, VOTE
 from etree.arrayfile import Arrays, group_of, prefixed
 from etree.jit import Array
 from etree.threads import joined, over_slices, serial_blas
@@ -65,7 +65,7 @@ class Tagger:
     """Suggests labels for vectors like those of its examples."""
 
     method: str
-    marks: Marks
+    label_matrix: LabelMatrix
     arrays: Arrays
 
     @classmethod
@@ -73,11 +73,17 @@ class Tagger:
         cls, examples: Examples, options: TagOptions, captions: Sequence[str] | None, n_jobs: int
     ) -> "Tagger":
         """Fit on the examples, and on their captions too if those are given."""
-        method, marks, everyone = METHODS[options.method], examples.marks, np.arange(len(examples.vectors))
+        method, label_matrix, everyone = (
+            METHODS[options.method],
+            examples.label_matrix,
+            np.arange(len(examples.vectors)),
+        )
 
         def fitted(some: Examples) -> "Tagger":
             return cls(
-                options.method, some.marks, prefixed("model", method.fit(some, options.learner, n_jobs))
+                options.method,
+                some.label_matrix,
+                prefixed("model", method.fit(some, options.learner, n_jobs)),
             )
 
         tagger, folds = fitted(examples), _folds(len(everyone))
@@ -92,8 +98,8 @@ class Tagger:
             signals = tagger._opinion(examples.vectors[held], held, n_jobs).signals
         else:
             signals = _cross_validated(folds, everyone, refitted_signals)
-        truth, arrays = marks[held].toarray(), tagger.arrays
-        arrays["frequencies"] = frequencies = np.asarray(marks.mean(axis=0), np.float32)
+        truth, arrays = label_matrix[held].toarray(), tagger.arrays
+        arrays["frequencies"] = frequencies = np.asarray(label_matrix.mean(axis=0), np.float32)
         # The rarity of a class must not overturn the decision of a one-class method.
         arrays["priors"] = np.ones_like(frequencies) if options.method in ONE_CLASS else frequencies
         arrays["calibration"] = fit_calibration(signals, truth, arrays["priors"])
@@ -115,7 +121,7 @@ class Tagger:
             )
 
         def fitted(rows: Array) -> Arrays:
-            return fit_captions(list(texts[rows]), self.marks[rows], n_jobs)
+            return fit_captions(list(texts[rows]), self.label_matrix[rows], n_jobs)
 
         signals = _cross_validated(
             folds, usable, lambda training, fold: caption_signals(fitted(training), list(texts[fold]))
@@ -129,7 +135,7 @@ class Tagger:
         model, predict = group_of("model", self.arrays), METHODS[self.method].predict
 
         def opinion_of(rows: slice) -> Opinion:
-            return predict(model, self.marks, vectors[rows], own[rows])
+            return predict(model, self.label_matrix, vectors[rows], own[rows])
 
         with serial_blas():
             return Opinion(*joined(over_slices(opinion_of, len(vectors), n_jobs, _BATCH)))

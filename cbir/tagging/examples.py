@@ -11,11 +11,11 @@ from cbir.errors import UsageError
 from cbir.features.base import Feature
 from cbir.features.postings import word_histogram
 from cbir.features.vectors import Vectors, unit_length
-from cbir.labels.method import Examples, Marks
-from cbir.labels.options import TagOptions
 from cbir.retrieval.query import Query
 from cbir.retrieval.view import View
 from cbir.store.labels import Labels
+from cbir.tagging.method import Examples, LabelMatrix
+from cbir.tagging.options import TagOptions
 from etree.arrayfile import Arrays, group_of, prefixed
 from etree.jit import Array
 
@@ -47,7 +47,7 @@ class Labelled:
     """The labelled pictures, each content once, so that none can vote for its own copy."""
 
     rows: Array
-    marks: Marks
+    label_matrix: LabelMatrix
     names: list[str]
     example_of_row: Array  # -1 for a row that is no example.
 
@@ -68,11 +68,13 @@ class Labelled:
         grouping = scipy.sparse.csr_array(
             (np.ones(len(rows), np.float32), (examples.ravel(), np.arange(len(rows))))
         )
-        marks = (grouping @ by_file[owners[rows]]).sign()
-        used = sorted(np.unique(marks.indices).tolist(), key=labels.names.__getitem__)
+        label_matrix = (grouping @ by_file[owners[rows]]).sign()
+        used = sorted(np.unique(label_matrix.indices).tolist(), key=labels.names.__getitem__)
         example_of_row = np.full(len(owners), -1)
         example_of_row[rows] = examples.ravel()
-        return cls(rows[first], marks[:, used], [labels.names[number] for number in used], example_of_row)
+        return cls(
+            rows[first], label_matrix[:, used], [labels.names[number] for number in used], example_of_row
+        )
 
     def captions(self, view: View, labels: Labels) -> list[str]:
         """Return each example's caption, or an empty text."""
@@ -96,7 +98,7 @@ def _weights(features: Sequence[Feature]) -> Array:
 
 
 def fit_examples(
-    view: View, features: Sequence[Feature], codes: Codes, marks: Marks
+    view: View, features: Sequence[Feature], codes: Codes, label_matrix: LabelMatrix
 ) -> tuple[Examples, Arrays]:
     """Join the features into vectors whose squared distances average 1; return the recipe too."""
     layout: Arrays = {}
@@ -115,7 +117,7 @@ def fit_examples(
         layout |= prefixed(feature.name, part)
         blocks.append((matrix - part["mean"]) * part["scale"])
     edges = np.cumsum([0, *(block.shape[1] for block in blocks)])
-    return Examples(np.hstack(blocks, dtype=np.float32), marks, edges, weights), layout
+    return Examples(np.hstack(blocks, dtype=np.float32), label_matrix, edges, weights), layout
 
 
 def as_vectors(view: View, features: Sequence[Feature], codes: Codes, layout: Arrays) -> Array:

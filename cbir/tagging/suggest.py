@@ -9,7 +9,12 @@ from cbir.errors import CbirError, UsageError
 from cbir.images.load import Source
 from cbir.images.walk import absolute
 from cbir.labels.attach import match_rows
-from cbir.labels.examples import (
+from cbir.labels.files import read_label_file
+from cbir.retrieval.query import Item, Query, describe_many
+from cbir.retrieval.view import View
+from cbir.store.cache import Cache, fingerprint
+from cbir.store.labels import Labels
+from cbir.tagging.examples import (
     Codes,
     Labelled,
     as_vectors,
@@ -18,14 +23,9 @@ from cbir.labels.examples import (
     stored_codes,
     tagging_features,
 )
-from cbir.labels.familiarity import FEWEST_UNLABELLED, SAMPLE, familiarity, fit_familiarity
-from cbir.labels.files import read_label_file
-from cbir.labels.options import Tag, TagOptions
-from cbir.labels.tagger import Prediction, Tagger
-from cbir.retrieval.query import Item, Query, describe_many
-from cbir.retrieval.view import View
-from cbir.store.cache import Cache, fingerprint
-from cbir.store.labels import Labels
+from cbir.tagging.familiarity import FEWEST_UNLABELLED, SAMPLE, familiarity, fit_familiarity
+from cbir.tagging.options import Tag, TagOptions
+from cbir.tagging.tagger import Prediction, Tagger
 from cbir.work import Progress, no_progress
 from etree.arrayfile import Arrays, StrPath, group_of, prefixed
 from etree.jit import Array
@@ -55,7 +55,7 @@ class Suggester:
         def fit() -> Arrays:
             progress("Learning the labels", 0, 1)
             examples, layout = fit_examples(
-                view, self.features, stored_codes(view, self.features, labelled.rows), labelled.marks
+                view, self.features, stored_codes(view, self.features, labelled.rows), labelled.label_matrix
             )
             tagger = Tagger.fit(examples, options, captions, n_jobs)
             progress("Learning the labels", 1, 1)
@@ -69,10 +69,10 @@ class Suggester:
                 for feature in self.features
             ],
             view.catalogue.files["hash"][view.positions[labelled.rows]],
-            labelled.marks.indptr,
-            labelled.marks.indices,
+            labelled.label_matrix.indptr,
+            labelled.label_matrix.indices,
         )
-        self._tagger = Tagger(options.method, labelled.marks, cache.get("tagger", key, fit))
+        self._tagger = Tagger(options.method, labelled.label_matrix, cache.get("tagger", key, fit))
         self._familiarity = self._compare_with_unlabelled(cache, key)
 
     def _compare_with_unlabelled(self, cache: Cache, tagger_key: str) -> Arrays:
@@ -86,7 +86,7 @@ class Suggester:
             known, unknown = (
                 self._vectors(stored_codes(view, self.features, rows)) for rows in (labelled.rows, others)
             )
-            return fit_familiarity(known, unknown, labelled.marks)
+            return fit_familiarity(known, unknown, labelled.label_matrix)
 
         key = fingerprint(tagger_key, view.catalogue.files["hash"][view.positions[others]])
         return cache.get("familiarity", key, fit)
@@ -124,7 +124,7 @@ class Suggester:
     def _tags(self, probabilities: Array, chosen: Array, voters: Array) -> list[Tag]:
         labelled, voters = self.labelled, voters[voters >= 0]
         numbers = sorted(np.flatnonzero(chosen).tolist(), key=lambda number: -probabilities[number])
-        ballots = labelled.marks[voters][:, numbers].toarray().T > 0
+        ballots = labelled.label_matrix[voters][:, numbers].toarray().T > 0
         return [
             Tag(
                 labelled.names[number],

@@ -10,8 +10,8 @@ from collections.abc import Callable
 import numpy as np
 
 from cbir.features.vectors import unit_length
-from cbir.labels.method import Examples, Marks, Method, Opinion
-from cbir.labels.voting import index_arrays, neighbours, vote
+from cbir.tagging.method import Examples, LabelMatrix, Method, Opinion
+from cbir.tagging.voting import index_arrays, neighbours, vote
 from etree.arrayfile import Arrays
 from etree.jit import Array
 from etree.threads import over_slices
@@ -35,14 +35,14 @@ def _kernel(vectors: Array, landmarks: Array) -> Array:
     return np.asarray(np.exp(exponents, out=exponents))
 
 
-def _label_axes(marks: Marks, scales: Array) -> Array:
+def _label_axes(label_matrix: LabelMatrix, scales: Array) -> Array:
     """Return (n_labels, n_dimensions) axes: the identity, unless there are too many labels."""
-    if marks.shape[1] <= _MOST_DIMENSIONS:
-        return np.eye(marks.shape[1], dtype=np.float32)
+    if label_matrix.shape[1] <= _MOST_DIMENSIONS:
+        return np.eye(label_matrix.shape[1], dtype=np.float32)
     from sklearn.utils.extmath import randomized_svd
 
     return np.asarray(
-        randomized_svd(marks * scales, _MOST_DIMENSIONS, n_iter=3, random_state=0)[2].T, np.float32
+        randomized_svd(label_matrix * scales, _MOST_DIMENSIONS, n_iter=3, random_state=0)[2].T, np.float32
     )
 
 
@@ -84,11 +84,11 @@ def _regress(vectors: Array, landmarks: Array, targets: Array, n_jobs: int) -> t
 
 
 def _fit(examples: Examples, learner: str, n_jobs: int) -> Arrays:
-    vectors, marks = examples.vectors, examples.marks
-    frequencies = np.asarray(marks.mean(axis=0), np.float32)
+    vectors, label_matrix = examples.vectors, examples.label_matrix
+    frequencies = np.asarray(label_matrix.mean(axis=0), np.float32)
     scales = np.maximum(frequencies, 1 / len(vectors)) ** -_RARITY
-    axes = _label_axes(marks, scales)
-    targets = marks @ (scales[:, None] * axes) - (frequencies * scales) @ axes
+    axes = _label_axes(label_matrix, scales)
+    targets = label_matrix @ (scales[:, None] * axes) - (frequencies * scales) @ axes
     landmarks = vectors[np.sort(np.random.default_rng(0).permutation(len(vectors))[:_MOST_LANDMARKS])]
     coefficients, places = _regress(vectors, landmarks, targets, n_jobs)
     model = {
@@ -100,12 +100,12 @@ def _fit(examples: Examples, learner: str, n_jobs: int) -> Arrays:
     return model | {"decoding": axes.T / scales} | index_arrays(unit_length(places), n_jobs)
 
 
-def _predict(model: Arrays, marks: Marks, vectors: Array, own: Array) -> Opinion:
+def _predict(model: Arrays, label_matrix: LabelMatrix, vectors: Array, own: Array) -> Opinion:
     places = model["places"][own]
     places[own < 0] = _kernel(vectors[own < 0], model["landmarks"]) @ model["coefficients"]
     squared, voters = neighbours(model, unit_length(places), own, _VOTERS)
     expected = (places @ model["decoding"] + model["frequencies"]).clip(0, 1)
-    return Opinion(np.stack([vote(squared, voters, marks, _SHARPNESS), expected], axis=2), voters)
+    return Opinion(np.stack([vote(squared, voters, label_matrix, _SHARPNESS), expected], axis=2), voters)
 
 
 LEARNT = Method(_fit, _predict, votes=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cbir.labels.method import Examples, Marks, Method, Opinion, without_voters
+from cbir.tagging.method import Examples, LabelMatrix, Method, Opinion, without_voters
 from etree.arrayfile import Arrays, group_of, prefixed
 from etree.jit import Array
 from etree.projection import principal_axes
@@ -64,12 +64,12 @@ def fit_binary(vectors: Any, problems: Sequence[Problem], learner: str, n_jobs: 
     )
 
 
-def per_label(marks: Marks, labels: Array | None = None) -> list[Problem]:
+def per_label(label_matrix: LabelMatrix, labels: Array | None = None) -> list[Problem]:
     """Pose one problem a label, on every example."""
-    carriers = marks.T.tocsr()
+    carriers = label_matrix.T.tocsr()
     return [
         (slice(None), carriers[[label]].toarray()[0] > 0)
-        for label in (range(marks.shape[1]) if labels is None else labels)
+        for label in (range(label_matrix.shape[1]) if labels is None else labels)
     ]
 
 
@@ -91,28 +91,28 @@ def leading_axes(vectors: Array, count: int) -> Array:
 
 def _fit_concepts(examples: Examples, learner: str, n_jobs: int) -> Arrays:
     """Wang and Liu's two rounds: frequent labels, then rarer ones that depend on them."""
-    marks = examples.marks
-    shares = marks.mean(axis=0)
+    label_matrix = examples.label_matrix
+    shares = label_matrix.mean(axis=0)
     is_frequent = shares >= min(_FREQUENT, shares.max())
     frequent, rare = np.flatnonzero(is_frequent), np.flatnonzero(~is_frequent & (shares >= _RARE))
-    known = marks[:, frequent].toarray()
+    known = label_matrix[:, frequent].toarray()
     # A rare label that never occurs without a frequent one is offered only beside one it has met.
-    companions = (marks[:, rare].T @ known > 0).T
-    is_free = (marks[:, rare].T @ (known.sum(axis=1) == 0)) > 0
+    companions = (label_matrix[:, rare].T @ known > 0).T
+    is_free = (label_matrix[:, rare].T @ (known.sum(axis=1) == 0)) > 0
     model = {"edges": examples.edges, "weights": examples.weights, "frequent": frequent, "rare": rare}
     model |= {"companions": companions.astype(np.float32), "is_free": is_free.astype(np.float32)}
     for number, (start, end) in enumerate(itertools.pairwise(examples.edges)):
         axes = leading_axes(examples.vectors[:, start:end], _COMPONENTS)
         points = examples.vectors[:, start:end] @ axes
-        first = fit_binary(points, per_label(marks, frequent), learner, n_jobs)
+        first = fit_binary(points, per_label(label_matrix, frequent), learner, n_jobs)
         second = fit_binary(
-            np.hstack([points, known * _KNOWN_SCALE]), per_label(marks, rare), learner, n_jobs
+            np.hstack([points, known * _KNOWN_SCALE]), per_label(label_matrix, rare), learner, n_jobs
         )
         model |= prefixed(f"feature{number}", {"axes": axes, "first": first, "second": second})
     return model
 
 
-def _predict_concepts(model: Arrays, marks: Marks, vectors: Array, own: Array) -> Opinion:
+def _predict_concepts(model: Arrays, label_matrix: LabelMatrix, vectors: Array, own: Array) -> Opinion:
     parts = [group_of(f"feature{number}", model) for number in range(len(model["weights"]))]
     points = [
         vectors[:, start:end] @ part["axes"]
@@ -129,7 +129,7 @@ def _predict_concepts(model: Arrays, marks: Marks, vectors: Array, own: Array) -
     first = ensemble("first", vectors[:, :0])
     predicted = (first >= np.minimum(first.max(axis=1, keepdims=True), 0.5)).astype(np.float32)
     offered = (predicted @ model["companions"] + model["is_free"]) > 0
-    probabilities = np.zeros((len(vectors), marks.shape[1]), np.float32)
+    probabilities = np.zeros((len(vectors), label_matrix.shape[1]), np.float32)
     probabilities[:, model["frequent"]] = first
     probabilities[:, model["rare"]] = ensemble("second", predicted * _KNOWN_SCALE) * offered
     return without_voters(probabilities)

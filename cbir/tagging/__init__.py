@@ -1,0 +1,1 @@
+"""Models that suggest labels for pictures, learnt from the labelled ones."""
