@@ -11,6 +11,7 @@ import numpy as np
 from interfaces import CBIR, latency, process
 
 from cbir import Collection
+from cbir.images.fingerprint import Fingerprint
 from cbir.indexing.session import writing
 from cbir.store.manifest import DATA, Segment, new_file_name
 
@@ -22,22 +23,24 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     folder = shutil.copytree(arguments.index, arguments.work.resolve() / "million.cbir")
     sample = Collection.open(folder).browse(limit=20)
-    with writing(folder, []) as writer:
-        manifest, catalogue = writer.manifest, writer.catalogue
-        largest = max(manifest.segments, key=lambda segment: segment.size)
+    with writing(folder, {}) as writer:
+        catalogue, rng = writer.catalogue, np.random.default_rng(0)
+        largest = max(writer.manifest.segments, key=lambda segment: segment.size)
+        like = catalogue.file(sample[0].id)
         while len(catalogue.owners) < arguments.rows:
-            files = {key: new_file_name() for key in largest.files}
-            for key, name in files.items():
-                shutil.copy(folder / DATA / largest.files[key], folder / DATA / name)
-            ids = np.arange(largest.size) + manifest.next_id
-            manifest.next_id = manifest.next_id + largest.size
-            catalogue.append(ids, [b"/simulated/%09d.jpg" % number for number in ids])
-            for column in ("state", "size", "region"):
-                catalogue.files[column][-len(ids) :] = catalogue.files[column][0]
-            catalogue.files["hash"][-len(ids) :] = np.random.default_rng(ids[0]).integers(
-                -(2**63), 2**63, (len(ids), 2)
+            codes = {feature: new_file_name() for feature in largest.codes}
+            for feature, name in codes.items():
+                shutil.copy(folder / DATA / largest.codes[feature], folder / DATA / name)
+            numbers = range(len(catalogue.owners), len(catalogue.owners) + largest.size)
+            ids = writer.add_files({b"/simulated/%09d.jpg" % number: like.stamp for number in numbers})
+            hashes = map(tuple, rng.integers(-(2**63), 2**63, (len(ids), 2)).tolist())
+            catalogue.put(
+                [
+                    like._replace(id=file.id, path=file.path, fingerprint=Fingerprint(content))
+                    for file, content in zip(catalogue.files(ids), hashes, strict=True)
+                ]
             )
-            writer.add_segment(Segment(largest.size, files), ids, np.full(len(ids), np.nan))
+            writer.add_segment(Segment(largest.size, codes), ids, [None] * len(ids))
         writer.commit()
     collection = Collection.open(folder)
     print(f"{len(collection):,} images, {collection.info().bytes / 1e9:.1f} GB")

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from cbir.features.embeddings import Embeddings
     from cbir.features.neural import Neural
     from cbir.images.load import Picture
+    from cbir.retrieval.filters import Filters
     from cbir.retrieval.query import Item
     from cbir.retrieval.results import Hit, Request
     from cbir.tagging.options import Tag, TagOptions
@@ -21,6 +22,7 @@ __all__ = [
     "Duplicates",
     "Embeddings",
     "Feature",
+    "Filters",
     "Hit",
     "Item",
     "Neural",
@@ -36,6 +38,7 @@ _HOMES = {
     "Duplicates": "duplicates.files",
     "Embeddings": "features.embeddings",
     "Feature": "features.base",
+    "Filters": "retrieval.filters",
     "Hit": "retrieval.results",
     "Item": "retrieval.query",
     "Neural": "features.neural",

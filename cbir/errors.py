@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import os
 from collections.abc import Iterator
 from types import ModuleType
 from typing import TypeVar
@@ -15,6 +16,13 @@ class CbirError(Exception):
 
 class UsageError(CbirError, ValueError):
     """An argument is wrong, or arguments do not go together."""
+
+
+class NotIndexedError(UsageError):
+    """A path that should be an indexed file's is not."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__(f"not in the index: {os.fspath(path)!r}")
 
 
 class ImageError(CbirError, ValueError):

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 COUNTS = ("added", "changed", "moved", "unchanged", "missing", "skipped")
 
@@ -44,3 +44,14 @@ def counts(report):
 
 def json_lines(result):
     return list(map(json.loads, result.stdout.splitlines()))
+
+
+def with_comment(content, text):
+    """Rewrite a JPEG's metadata alone."""
+    return content[:2] + b"\xff\xfe" + (len(text) + 2).to_bytes(2, "big") + text.encode() + content[2:]
+
+
+def taken_on(date):
+    exif = Image.Exif()
+    exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = date
+    return exif

@@ -14,6 +14,7 @@ import typer
 
 from cbir.cli import indexing, measuring, searching, tagging
 from cbir.cli.console import note, progress
+from cbir.cli.filters import Command
 from cbir.cli.interrupt import ending_on_interrupt
 from cbir.errors import CbirError, UsageError
 
@@ -75,7 +76,7 @@ for _command in (
     measuring.evaluate, measuring.bench,
     indexing.info, indexing.labels, indexing.remove, indexing.prune, indexing.verify, indexing.rebuild,
 ):  # fmt: skip
-    app.command()(_reporting_errors(_command))
+    app.command(cls=Command)(_reporting_errors(_command))
 
 
 def main() -> None:

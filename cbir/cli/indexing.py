@@ -1,8 +1,9 @@
 """Commands that build an index and look after it."""
 
 import io
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,6 +12,7 @@ from cbir.cli.options import DEFAULT_INDEX, Index, Jobs, Json, Scheduler, collec
 from cbir.errors import UsageError
 
 if TYPE_CHECKING:
+    from cbir.features.base import Feature
     from cbir.indexing.report import UpdateReport
 
 _COUNTS = ("added", "changed", "moved", "unchanged", "missing", "skipped")
@@ -35,11 +37,13 @@ Embeddings = Annotated[
 Force = Annotated[bool, typer.Option("--force", help="Go on even if a whole folder is absent.")]
 
 
-def _features(names: str | None, model: str | None, embeddings: Path | None, index: Path) -> Any:
+def _features(
+    names: str | None, model: str | None, embeddings: Path | None, index: Path
+) -> "str | list[str | Feature] | None":
     """Join the options into one list. A model or embeddings alone come on top of the usual ones."""
     from cbir import Embeddings, Neural
     from cbir.features.registry import listed
-    from cbir.store.writer import is_vacant
+    from cbir.store.manifest import is_vacant
 
     extras = [*([Neural(model)] if model else []), *([Embeddings(embeddings)] if embeddings else [])]
     if not extras:
@@ -49,7 +53,21 @@ def _features(names: str | None, model: str | None, embeddings: Path | None, ind
         if names or is_vacant(index)
         else list(collection_at(index).info().features)
     )
-    return [name for name in base if all(name != extra.name for extra in extras)] + extras
+    return [*(name for name in base if all(name != extra.name for extra in extras)), *extras]
+
+
+def _some(names: Sequence[str]) -> str:
+    """List the first few, and count the rest."""
+    listed = ", ".join(names[:_SHOWN])
+    return listed if len(names) <= _SHOWN else f"{listed}, and {len(names) - _SHOWN:,} more"
+
+
+def _note_aside(count: int) -> None:
+    if count:
+        note(
+            f"The labels of {count:,} absent pictures are kept aside until they return. "
+            "`cbir labels` lists them, and `cbir prune --discard-labels` forgets them."
+        )
 
 
 def print_report(report: "UpdateReport", as_json: bool) -> None:
@@ -59,13 +77,18 @@ def print_report(report: "UpdateReport", as_json: bool) -> None:
     if len(report.reasons) > _SHOWN:
         note(f"... and {len(report.reasons) - _SHOWN} more, which `cbir info` lists.")
     if report.unmatched:
-        more = ", ..." * (len(report.unmatched) > _SHOWN)
-        note(
-            f"{len(report.unmatched)} rows of the label file match no image: "
-            f"{', '.join(report.unmatched[:_SHOWN])}{more}"
-        )
+        note(f"{len(report.unmatched)} rows of the label file match no image: {_some(report.unmatched)}")
         if not report.labelled:
-            note("A path may be relative to the label file, or any ending that only one image's path has.")
+            note(
+                "A path may be relative to the label file, or any ending that only one image's path has. "
+                "A row with a fingerprint waits for that very picture; delete that column to go by paths."
+            )
+    if report.aside:
+        note(
+            f"Other content has replaced {len(report.aside):,} labelled pictures, whose labels are kept "
+            f"aside: {_some(list(map(short, report.aside)))}. "
+            "If it is an edit, run `cbir labels PATH --restore`."
+        )
     for folder in report.absent:
         note(
             f"{short(folder)} is not there. If it has moved, index its new place and the labels will follow."
@@ -73,6 +96,8 @@ def print_report(report: "UpdateReport", as_json: bool) -> None:
     counts = {name: getattr(report, name) for name in _COUNTS}
     if report.labelled or report.unmatched:
         counts |= {"labelled": report.labelled, "unmatched": len(report.unmatched)}
+    if report.aside:
+        counts["aside"] = len(report.aside)
     if as_json:
         print_json(counts)
     else:
@@ -164,13 +189,21 @@ def remove(
 
 
 def prune(
-    force: Force = False, index: Index = DEFAULT_INDEX, jobs: Jobs = None, as_json: Json = False
+    force: Force = False,
+    discard_labels: Annotated[
+        bool, typer.Option("--discard-labels", help="Also forget the labels of absent pictures, for good.")
+    ] = False,
+    index: Index = DEFAULT_INDEX,
+    jobs: Jobs = None,
+    as_json: Json = False,
 ) -> None:
-    """Forget the files that `cbir index` found missing, and their labels.
+    """Forget the files that `cbir index` found missing. Their labels are kept, in case they return.
 
     Example: cbir index && cbir prune
     """
-    _print_count("pruned", collection_at(index, jobs).prune(force=force), as_json)
+    collection = collection_at(index, jobs)
+    _print_count("pruned", collection.prune(force=force, discard_labels=discard_labels), as_json)
+    _note_aside(collection.info().aside)
 
 
 def verify(index: Index = DEFAULT_INDEX, as_json: Json = False) -> None:
@@ -178,7 +211,9 @@ def verify(index: Index = DEFAULT_INDEX, as_json: Json = False) -> None:
 
     Example: cbir verify --index photos.cbir
     """
-    faults = collection_at(index).verify()
+    collection = collection_at(index)
+    if not (faults := collection.verify()):
+        _note_aside(collection.info().aside)
     if as_json:
         print_json({"ok": not faults, "faults": faults})
     else:
@@ -202,14 +237,15 @@ def info(index: Index = DEFAULT_INDEX, as_json: Json = False) -> None:
         "index": f"{summary.path} ({summary.bytes / 1e6:,.1f} MB)",
         "images": f"{summary.images:,}, of which {summary.labelled:,} labelled",
         "missing": summary.missing,
+        "aside": summary.aside and f"the labels of {summary.aside:,} absent pictures",
         "pending": summary.pending and f"{summary.pending:,}; run `cbir index` to finish",
-        "folders": ", ".join(summary.folders[:_SHOWN]) + ", ..." * (len(summary.folders) > _SHOWN),
+        "folders": _some(summary.folders),
         "excluded": ", ".join(summary.excludes),
         "features": ", ".join(
             f"{name} ({', '.join(map(str, settings.values()))})" if settings else name
             for name, settings in summary.features.items()
         ),
-        "labels": ", ".join(labels[:_SHOWN]) + f", and {len(labels) - _SHOWN} more" * (len(labels) > _SHOWN),
+        "labels": _some(labels),
     }
     for name, fact in facts.items():
         if fact:
@@ -228,6 +264,9 @@ def labels(
     remove: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Take this label off. Repeatable.")
     ] = None,
+    restore: Annotated[
+        bool, typer.Option("--restore", help="Give them the labels of the pictures that they replaced.")
+    ] = False,
     index: Index = DEFAULT_INDEX,
 ) -> None:
     """Edit some images' labels. With no PATH, print all as CSV, which `cbir index --labels` reads.
@@ -236,15 +275,18 @@ def labels(
     """
     from cbir.images.walk import images_in
 
-    if bool(paths) != bool(add or remove):
-        raise UsageError("to edit labels, give both the images and --add or --remove")
+    if bool(paths) != bool(add or remove or restore):
+        raise UsageError("to edit labels, give both the images and --add, --remove or --restore")
     collection = collection_at(index)
     if not paths:
         collection.export_labels(table := io.StringIO(newline=""))
         print_csv(table.getvalue())
         return
     images = images_in(paths)
+    if restore:
+        say(f"{collection.restore_labels(images):,} restored")
     for edit, names in ((collection.add_labels, add), (collection.remove_labels, remove)):
         if names:
             edit(dict.fromkeys(images, names))
-    say(f"{len(set(images)):,} edited")
+    if add or remove:
+        say(f"{len(set(images)):,} edited")

@@ -1,11 +1,14 @@
 """Commands that look for pictures."""
 
+import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from cbir.cli import sheets
 from cbir.cli.console import note, print_json, print_paths, print_table, say, short
+from cbir.cli.filters import with_filters
 from cbir.cli.options import (
     DEFAULT_INDEX,
     Index,
@@ -23,6 +26,7 @@ from cbir.errors import CbirError, UsageError
 
 if TYPE_CHECKING:
     from cbir.duplicates.files import Duplicates
+    from cbir.retrieval.filters import Filters
     from cbir.retrieval.results import Hit
 
 
@@ -64,11 +68,13 @@ def _print_group(group: "Duplicates") -> None:
         say(f"  {short(path)}")
 
 
+@with_filters
 def query(
     images: Annotated[
         list[str] | None,
         typer.Argument(metavar="[IMAGE]...", help="Each image, or each in a folder, is its own query."),
     ] = None,
+    *,
     k: Annotated[int, typer.Option("-k", min=1, metavar="N", help="Hits for each query.")] = 10,
     box: Annotated[
         str | None, typer.Option(metavar="X,Y,W,H", help="Look for this region of the image, in its pixels.")
@@ -79,13 +85,7 @@ def query(
     unlike: Annotated[
         list[str] | None, typer.Option(metavar="IMAGE", help="Steer away from this image. Repeatable.")
     ] = None,
-    label: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="Only images with this label; alone, the most typical first."),
-    ] = None,
-    without_label: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only images without this label.")
-    ] = None,
+    filters: "Filters",
     suggest: Annotated[
         bool, typer.Option("--suggest", help="With --label: unlabelled images that should probably have it.")
     ] = False,
@@ -111,7 +111,7 @@ def query(
     paths: Paths = False,
     null: Null = False,
 ) -> None:
-    """Find similar images, by example, label or text.
+    """Find similar images, by example or text. With filters alone, the most typical come first.
 
     Example: cbir query cat.jpg -k 5 --sheet similar.jpg
     """
@@ -120,22 +120,23 @@ def query(
     at_most_one(json=as_json, paths=paths or null)
     sheets.check(sheet)
     collection, queries = collection_at(index, jobs, scheduler), images_in(images or ())
-    options: dict[str, Any] = {
-        "box": None if box is None else _parse_box(box),
-        "like": images_in(like or ()),
-        "unlike": images_in(unlike or ()),
-        "label": label or (),
-        "without_label": without_label or (),
-        "suggest": suggest,
-        "text": text,
-        "features": features,
-        "ranking": ranking,
-        "exact": exact,
-        "include_self": include_self,
-    }
-    answers = (
-        collection.search_many(queries, k, **options) if queries else [collection.search(None, k, **options)]
+    region = None if box is None else _parse_box(box)
+    method: Callable[..., Any] = collection.search_many if queries else collection.search
+    search = functools.partial(
+        method,
+        k=k,
+        box=region,
+        like=images_in(like or ()),
+        unlike=images_in(unlike or ()),
+        filters=filters,
+        text=text,
+        suggest=suggest,
+        features=features,
+        ranking=ranking,
+        exact=exact,
+        include_self=include_self,
     )
+    answers = search(queries) if queries else [search(None)]
     names: list[str | None] = [*queries] or [None]
     drawn, failed = [], False
     for name, hits in zip(names, answers, strict=True):
@@ -146,23 +147,27 @@ def query(
             failed = True
             continue
         if as_json:
-            print_json({"query": name or text or ";".join(label or ()) or None, "hits": hits})
+            print_json({"query": name or text or ";".join(filters.label) or None, "hits": hits})
         elif paths or null:
             print_paths((hit.path for hit in hits), null)
         else:
             print_hits(name if len(names) > 1 else None, hits)
-        drawn += [(name, hits)] if sheet else []
+        if sheet:
+            drawn.append((name, hits))
     if sheet:
-        sheets.draw_hits(drawn, options["box"], sheet)
+        sheets.draw_hits(drawn, region, sheet)
     if failed:
         raise typer.Exit(1)
 
 
+@with_filters
 def duplicates(
+    *,
     against: Annotated[
         list[str] | None,
         typer.Option(metavar="PATH", help="List only pairs of one of these images and an indexed one."),
     ] = None,
+    filters: "Filters",
     sheet: Sheet = None,
     index: Index = DEFAULT_INDEX,
     jobs: Jobs = None,
@@ -177,7 +182,7 @@ def duplicates(
     at_most_one(json=as_json, paths=paths or null)
     sheets.check(sheet)
     errors: list[CbirError] = []
-    groups = collection_at(index, jobs).duplicates(against, on_error=errors.append)
+    groups = collection_at(index, jobs).duplicates(against, filters=filters, on_error=errors.append)
     if paths or null:
         print_paths(dict.fromkeys(path for group in groups for path in group.paths), null)
     else:

@@ -10,9 +10,9 @@ import numpy as np
 from cbir.duplicates.resample import warp
 from cbir.features.sift.scale_space import SMALLEST_SIDE, blur
 from cbir.images.load import Picture
+from cbir.retrieval.frames import SQUARE, overhangs
 from etree.jit import Array
 
-_SQUARE = np.array([[0.0, 0, 1], [1, 0, 1], [1, 1, 1], [0, 1, 1]])  # Its corners, homogeneous.
 _WORKING_AREA = 224 * 168
 _STEPS = 5
 _FEWEST_TO_THIN = 100 * 100  # Pixels.
@@ -96,17 +96,10 @@ def _align(tones: _ToneFit, moving: Array, mapping: Array, size: Array) -> Array
         shifts = np.stack([across * x, across * y, across, down * x, down * y, down])
         step = tones.solve(grey, shifts)[:6].reshape(2, 3)
         mapping = mapping @ (np.eye(3) + np.vstack([step, np.zeros(3)]))
-        shift = np.abs(_SQUARE @ step.T * size).max()
+        shift = np.abs(SQUARE @ step.T * size).max()
         if shift < _SETTLED_SHIFT or (attempt and shift > _HOPELESS_SHIFT):
             break
     return mapping if shift < _MOST_SHIFT else None
-
-
-def overhangs(mapping: Array) -> tuple[float, float]:
-    """Return how far each of two unit squares reaches beyond the other, under a map between them."""
-    mapped = _SQUARE @ np.stack([mapping, np.linalg.inv(mapping)]).mT
-    outward, inward = np.abs(mapped[..., :2] - 0.5).max(axis=(1, 2)) - 0.5
-    return outward, inward
 
 
 def _kind(inner: Picture, outer: Picture, mapping: Array) -> str | None:

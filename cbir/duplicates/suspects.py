@@ -6,16 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cbir.duplicates.pixels import overhangs
 from cbir.duplicates.thumbnails import likely_copies
-from cbir.features.base import Feature
 from cbir.features.colour import THUMBNAIL_SIDE
-from cbir.features.postings import SHRINK, Postings
+from cbir.features.keypoints import SHRINK
 from cbir.features.vectors import unit_length
-from cbir.retrieval.geometry import corners
+from cbir.retrieval.frames import ORIENTATIONS, between_unit_squares, overhangs
 from cbir.retrieval.query import Query
-from cbir.retrieval.rank import Method, rank
-from cbir.retrieval.view import View
+from cbir.retrieval.rank import Ranker
+from cbir.store.columns import with_keypoints
+from cbir.store.snapshot import Snapshot
 from etree.index import TreeIndex
 from etree.jit import Array
 
@@ -24,15 +23,6 @@ _LEAST_COSINE = 0.8
 _RAREST_KEYPOINTS = 192
 _MOST_OVERHANG = 0.02  # A few keypoints place a crop no better than this ...
 _LEAST_OVERHANG, _ENOUGH_INLIERS = 0.007, 12  # ... and more of them ever closer to this.
-
-_QUARTER_TURN = np.array([[0.0, 1, 0], [-1, 0, 1], [0, 0, 1]])
-_MIRROR = np.array([[-1.0, 0, 1], [0, 1, 0], [0, 0, 1]])
-# Where a point of the unit square goes under np.rot90, without and then after a mirroring.
-_ORIENTATIONS = [
-    np.linalg.matrix_power(_QUARTER_TURN, turns) @ first
-    for first in (np.eye(3), _MIRROR)
-    for turns in range(4)
-]
 
 
 class Suspect(NamedTuple):
@@ -59,8 +49,10 @@ def each_pair_once(suspects: Iterable[Suspect]) -> list[Suspect]:
 class Lookalikes:
     """Thumbnails of some rows, searched in all eight orientations."""
 
-    def __init__(self, view: View, rows: Array, n_jobs: int) -> None:
-        thumbnails = np.array(view.codes("thumbnail", rows), np.float32).reshape(len(rows), THUMBNAIL_SIDE**2)
+    def __init__(self, snapshot: Snapshot, rows: Array, n_jobs: int) -> None:
+        thumbnails = np.array(snapshot.thumbnails.codes(rows), np.float32).reshape(
+            len(rows), THUMBNAIL_SIDE**2
+        )
         patterned = thumbnails.any(axis=1)
         self._rows, self._index = rows[patterned], TreeIndex.build(thumbnails[patterned], n_jobs=n_jobs)
 
@@ -77,16 +69,11 @@ class Lookalikes:
         found = ids[asked, places]
         numbers, counts = list(queries), dict.fromkeys(queries, 0)
         for at in likely_copies(turned[asked], self._index.vectors(found)):
-            which, orientation = divmod(asked[at], len(_ORIENTATIONS))
+            which, orientation = divmod(asked[at], len(ORIENTATIONS))
             number, row = numbers[which], int(self._rows[found[at]])
             if counts[number] < _SUSPECTS and row not in queries[number].copies:
                 counts[number] += 1
-                yield Suspect(number, row, _ORIENTATIONS[orientation])
-
-
-def keypoint_feature(view: View) -> list[Feature]:
-    """Return the feature by which crops are found, if the index has one."""
-    return [feature for feature in view.features.values() if feature.block is Postings][:1]
+                yield Suspect(number, row, ORIENTATIONS[orientation])
 
 
 def _rarest(keypoints: Array, idf: Array) -> Array:
@@ -95,19 +82,15 @@ def _rarest(keypoints: Array, idf: Array) -> Array:
     return np.asarray(keypoints[np.sort(np.argsort(-merit)[:_RAREST_KEYPOINTS])])
 
 
-def _between_unit_squares(affine: Array, first_aspect: float, second_aspect: float) -> Array:
-    """Convert a map whose lengths are shares of each picture's longer side."""
-    stretched = affine * [*corners(first_aspect)[2], 1] / corners(second_aspect)[2, :, None]
-    return np.vstack([stretched, [0, 0, 1]])
-
-
-def overlapping(view: View, queries: Mapping[int, Query], allow: Array, thin: bool) -> Iterator[Suspect]:
+def overlapping(
+    snapshot: Snapshot, queries: Mapping[int, Query], allow: Array, thin: bool
+) -> Iterator[Suspect]:
     """Yield the rows whose keypoints say that they hold a query, or lie within it.
 
     A `thin` search, for when every picture asks, uses few keypoints and only their own words.
     """
-    for feature in keypoint_feature(view):
-        idf, name = view.model(feature.name)["idf"], feature.name
+    if column := with_keypoints(snapshot.ready.values()):
+        idf, name = column.idf, column.name
         asked = [
             dataclasses.replace(
                 query,
@@ -116,14 +99,13 @@ def overlapping(view: View, queries: Mapping[int, Query], allow: Array, thin: bo
             )
             for query in queries.values()
         ]
-        rankings = rank(view, asked, _SUSPECTS, allow, Method([feature], nearby_words=not thin))
+        rankings = Ranker(snapshot, [column], thorough=not thin).rank(asked, _SUSPECTS, allow)
         for (number, query), ranking in zip(queries.items(), rankings, strict=True):
             verified = ranking.take(ranking.inliers > 0)
             slack = np.clip(
                 _MOST_OVERHANG * _ENOUGH_INLIERS / verified.inliers, _LEAST_OVERHANG, _MOST_OVERHANG
             )
             for row, affine, allowed in zip(verified.rows.tolist(), verified.affines, slack, strict=True):
-                width, height = view.catalogue.files["region"][view.positions[row], 2:]
-                mapping = _between_unit_squares(affine, query.aspect, width / height)
+                mapping = between_unit_squares(affine, query.aspect, snapshot.file(row).aspect)
                 if min(overhangs(mapping)) < allowed:
                     yield Suspect(number, row, mapping)

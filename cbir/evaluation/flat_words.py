@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from cbir.features.postings import KEYPOINT, agreement, hamming, query_weights
+from cbir.features.keypoints import KEYPOINT
+from cbir.store.postings import agreement, hamming, query_weights
 from etree.jit import Array, kernel
 
 

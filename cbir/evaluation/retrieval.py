@@ -11,15 +11,14 @@ from PIL import Image
 
 from cbir.errors import CbirError, ImageError, UsageError, checking_arguments
 from cbir.evaluation.degrade import DEGRADATIONS
-from cbir.features.base import Feature
-from cbir.features.vectors import Vectors, mean_code
 from cbir.images.load import load
 from cbir.images.video import picture_at
-from cbir.retrieval.feedback import refine
-from cbir.retrieval.query import Query, from_pictures, from_rows
-from cbir.retrieval.rank import Method, rank
-from cbir.retrieval.view import View
+from cbir.retrieval.feedback import rank_with_feedback
+from cbir.retrieval.query import Query, average_of, from_pictures, from_rows
+from cbir.retrieval.rank import Ranker
+from cbir.store.columns import Column, dense
 from cbir.store.labels import Labels
+from cbir.store.snapshot import Snapshot
 from cbir.work import Progress, in_batches
 from etree.arguments import whole_number
 from etree.jit import Array
@@ -47,9 +46,9 @@ def average_precision(relevant: Array, n_relevant: int) -> float:
 class RetrievalTest:
     """Queries drawn from an index, for several kinds of measurement."""
 
-    view: View
+    snapshot: Snapshot
     labels: Labels
-    features: Sequence[Feature]
+    columns: Sequence[Column]
     k: int
     n_queries: int
     n_jobs: int
@@ -68,24 +67,26 @@ class RetrievalTest:
 
     @functools.cached_property
     def _labelled_queries(self) -> Array:
-        pairs = self.labels.pairs[
-            np.isin(self.labels.pairs[:, 0], self.view.catalogue.owners[self.view.present])
-        ]
-        shared = pairs[np.bincount(pairs[:, 1])[pairs[:, 1]] > 1, 0]
+        files, names = self.labels.pairs
+        is_present = np.isin(files, self.snapshot.catalogue.owners[self.snapshot.present])
+        files, names = files[is_present], names[is_present]
+        shared = files[np.bincount(names)[names] > 1]
         if not len(shared):
             raise UsageError(
                 "no two images share a label; add labels with `cbir index --labels FILE`, or use --degrade"
             )
-        return self._draw(self.view.rows_of(shared))
+        return self._draw(self.snapshot.rows_of(shared))
 
     @functools.cached_property
     def _judged(self) -> Array:
         """Nothing says whether an unlabelled picture is relevant, so those are left out."""
-        return self.view.rows_of(self.labels.pairs[:, 0])
+        return self.snapshot.rows_of(self.labels.labelled())
 
     def _relevant(self, row: int) -> Array:
-        files, names = self.labels.pairs.T
-        mask = self.view.rows_of(files[np.isin(names, names[files == self.view.catalogue.owners[row]])])
+        files, names = self.labels.pairs
+        mask = self.snapshot.rows_of(
+            files[np.isin(names, names[files == self.snapshot.catalogue.owners[row]])]
+        )
         mask[row] = False
         return mask
 
@@ -95,20 +96,19 @@ class RetrievalTest:
             raise CbirError("none of the indexed images can be read; is their drive plugged in?")
         return np.asarray(np.mean(results, axis=0).round(4))
 
-    def _rankings(self) -> dict[str, Method]:
-        single = {feature.name: Method([feature]) for feature in self.features}
-        return single | ({"fused": Method(self.features)} if len(single) > 1 else {})
+    def _rankers(self) -> dict[str, Ranker]:
+        rankers = {column.name: Ranker(self.snapshot, [column]) for column in self.columns}
+        if len(rankers) > 1:
+            rankers["fused"] = Ranker(self.snapshot, self.columns)
+        return rankers
 
     def accuracy(self) -> list[Row]:
         """Return mAP and precision at k, for each feature and for their fusion."""
-        methods = self._rankings()
+        rankers = self._rankers()
 
         def measure(rows: Array) -> list[Any]:
-            queries, truths = from_rows(self.view, rows, self.features), list(map(self._relevant, rows))
-            rankings = [
-                rank(self.view, queries, max(DEPTH, self.k), self._judged, method)
-                for method in methods.values()
-            ]
+            queries, truths = from_rows(self.snapshot, rows, self.columns), list(map(self._relevant, rows))
+            rankings = [ranker.rank(queries, max(DEPTH, self.k), self._judged) for ranker in rankers.values()]
             return [
                 [
                     (
@@ -129,21 +129,21 @@ class RetrievalTest:
                 "k": self.k,
                 "queries": len(self._labelled_queries),
             }
-            for name, mean in zip(methods, means, strict=True)
+            for name, mean in zip(rankers, means, strict=True)
         ]
 
     def robustness(self) -> list[Row]:
         """Return how often a spoilt picture finds its original first. This needs no labels."""
-        view, methods = self.view, self._rankings()
+        snapshot, rankers = self.snapshot, self._rankers()
 
         def found_first(row: int) -> list[list[bool]]:
-            image = Image.fromarray(picture_at(view.path(row), view.catalogue.time(row)).pixels)
+            image = Image.fromarray(picture_at(snapshot.path(row), snapshot.catalogue.time(row)).pixels)
             spoilt = [load(spoil(image, np.random.default_rng(row))) for spoil in DEGRADATIONS.values()]
-            queries = from_pictures(view, spoilt, self.features)
-            originals = from_rows(view, np.array([row]), [])[0].copies
+            queries = from_pictures(spoilt, self.columns)
+            originals = from_rows(snapshot, np.array([row]), [])[0].copies
             return [
-                [found.rows[0] in originals for found in rank(view, queries, 1, view.present, method)]
-                for method in methods.values()
+                [found.rows[0] in originals for found in ranker.rank(queries, 1, snapshot.present)]
+                for ranker in rankers.values()
             ]
 
         def measure(rows: Array) -> list[Any]:
@@ -153,49 +153,43 @@ class RetrievalTest:
                     results.append(found_first(row))
             return results
 
-        if not view.present.any():
+        if not snapshot.present.any():
             raise UsageError("the index has no images")
-        rates = self._mean("Searching", self._draw(view.present), measure).T.tolist()
+        rates = self._mean("Searching", self._draw(snapshot.present), measure).T.tolist()
         return [
-            {"degradation": name, **dict(zip(methods, rate, strict=True))}
+            {"degradation": name, **dict(zip(rankers, rate, strict=True))}
             for name, rate in zip(DEGRADATIONS, rates, strict=True)
         ]
 
-    def _averaged(self, query: Query, liked: list[Query], disliked: list[Query], allow: Array) -> Array:
-        """The baseline: search with the mean of the query and the liked pictures."""
-        dense = (feature.name for feature in self.features if feature.block is Vectors)
-        means = {name: mean_code([mark.codes[name] for mark in (query, *liked)]) for name in dense}
-        return rank(
-            self.view,
-            [dataclasses.replace(query, codes=query.codes | means)],
-            self.k,
-            allow,
-            Method(self.features),
-        )[0].rows
-
     def feedback(self) -> list[Row]:
-        """Simulate a user who marks every page of k hits; return each next page's precision."""
-        view, method = self.view, Method(self.features)
-        strategies: dict[str, Callable[[Query, list[Query], list[Query], Array], Array]] = {
-            "none": lambda query, liked, disliked, allow: rank(view, [query], self.k, allow, method)[0].rows,
-            "averaging": self._averaged,
-            "feedback": lambda query, liked, disliked, allow: (
-                refine(view, query, liked, disliked, self.k, allow, method).rows
-            ),
-        }
+        """Simulate a user who judges every page of k hits; return each next page's precision."""
+        snapshot, ranker = self.snapshot, Ranker(self.snapshot, self.columns)
+
+        def plain(query: Query, liked: list[Query], disliked: list[Query], allow: Array) -> Array:
+            return ranker.rank([query], self.k, allow)[0].rows
+
+        def averaged(query: Query, liked: list[Query], disliked: list[Query], allow: Array) -> Array:
+            means = average_of([query, *liked], dense(self.columns)).codes
+            return plain(dataclasses.replace(query, codes=query.codes | means), [], [], allow)
+
+        def reranked(query: Query, liked: list[Query], disliked: list[Query], allow: Array) -> Array:
+            return rank_with_feedback(ranker, query, liked, disliked, self.k, allow).rows
+
+        strategies = {"none": plain, "averaging": averaged, "feedback": reranked}
 
         def session(row: int, strategy: Callable[..., Array]) -> list[float]:
-            query = from_rows(view, np.array([row]), self.features)[0]
+            query = from_rows(snapshot, np.array([row]), self.columns)[0]
             truth = self._relevant(row)
             unseen = self._judged.copy()
-            page = strategies["none"](query, [], [], unseen)
-            marks: tuple[list[Query], list[Query]] = [], []
+            page = plain(query, [], [], unseen)
+            liked: list[Query] = []
+            disliked: list[Query] = []
             precisions = [truth[page].sum() / self.k]
             for _ in range(ROUNDS):
                 unseen[page] = False
-                for seen, mark in zip(page, from_rows(view, page, self.features), strict=True):
-                    marks[not truth[seen]].append(mark)
-                page = strategy(query, *marks, unseen)
+                for seen, example in zip(page, from_rows(snapshot, page, self.columns), strict=True):
+                    (liked if truth[seen] else disliked).append(example)
+                page = strategy(query, liked, disliked, unseen)
                 precisions.append(truth[page].sum() / self.k)
             return precisions
 

@@ -11,10 +11,8 @@ import numpy as np
 from cbir.errors import UsageError
 from cbir.evaluation.flat_words import flat_scan
 from cbir.evaluation.retrieval import check_counts
-from cbir.features.base import Feature
-from cbir.features.postings import Postings
-from cbir.features.vectors import Vectors
-from cbir.retrieval.view import View
+from cbir.store.columns import Column
+from cbir.store.snapshot import Snapshot
 from cbir.work import Progress, Result
 from etree.arrayfile import StrPath
 from etree.index import FlatIndex, TreeIndex
@@ -115,18 +113,18 @@ def bench_file(
         raise UsageError(str(error)) from error
 
 
-def _compare_words(view: View, feature: Feature, rows: Array, k: int, n_queries: int) -> Iterator[Row]:
+def _compare_words(column: Column, rows: Array, k: int, n_queries: int) -> Iterator[Row]:
     """Time postings against a pass over every picture's keypoints. Both use one thread."""
-    model, rng = view.model(feature.name), np.random.default_rng(0)
+    model, rng = column.codec.model, np.random.default_rng(0)
     rows, asked = _hold_out(
         np.sort(rng.permutation(rows)[:_MOST_WORD_ROWS]), min(n_queries, _MOST_WORD_QUERIES)
     )
-    codes = view.codes(feature.name, rows)
-    queries = feature.as_queries(view.codes(feature.name, asked), model)
+    codes = column.codes(rows)
+    queries = column.as_queries(column.codes(asked))
     k, everyone = min(k, len(rows)), np.ones(len(rows), bool)
-    Postings.build(codes[:1], model)  # So that compiling is not timed as building.
-    postings, postings_build = _timed(lambda: Postings.build(codes, model))
-    scan, scan_build = _timed(lambda: flat_scan(codes, model["idf"]))
+    column.index_type.build(codes[:1], model)  # So that compiling is not timed as building.
+    postings, postings_build = _timed(lambda: column.index_type.build(codes, model))
+    scan, scan_build = _timed(lambda: flat_scan(codes, column.idf))
 
     def search(some: Sequence[Array]) -> Array:
         return postings.search(some, k, everyone, False, False)[0]
@@ -136,24 +134,24 @@ def _compare_words(view: View, feature: Feature, rows: Array, k: int, n_queries:
     recall = float((found >= np.sort(scores)[:, -k, None] * (1 - _TOLERANCE)).mean())
     each = best_time(lambda: [np.argpartition(scan(query), -k) for query in queries]) / len(queries)
     flat = _Timing(1.0, each, each, scan_build, sum(code.nbytes for code in codes))
-    yield flat.row(feature.name, "flat", flat)
+    yield flat.row(column.name, "flat", flat)
     batch = best_time(lambda: search(queries)) / len(queries)
     single = best_time(lambda: [search([query]) for query in queries]) / len(queries)
     n_bytes = sum(array.nbytes for array in postings.to_arrays().values())
-    yield _Timing(recall, batch, single, postings_build, n_bytes).row(feature.name, "postings", flat)
+    yield _Timing(recall, batch, single, postings_build, n_bytes).row(column.name, "postings", flat)
 
 
 def bench_index(
-    view: View, features: Sequence[Feature], k: int, n_queries: int, n_jobs: int, progress: Progress
+    snapshot: Snapshot, columns: Sequence[Column], k: int, n_queries: int, n_jobs: int, progress: Progress
 ) -> list[Row]:
     """Compare on each feature of an index, with some of its pictures held out as queries."""
     check_counts(k, n_queries)
-    rows = np.flatnonzero(view.present)
+    rows = np.flatnonzero(snapshot.present)
     table: list[Row] = []
-    for feature in features:
-        if feature.block is Vectors:
-            vectors, queries = _hold_out(np.array(view.codes(feature.name, rows)), n_queries)
-            table += _compare(feature.name, vectors, queries, "euclidean", k, n_jobs, progress)
-        else:
-            table += _compare_words(view, feature, rows, k, n_queries)
+    for column in columns:
+        if column.is_dense:
+            vectors, queries = _hold_out(np.array(column.codes(rows)), n_queries)
+            table += _compare(column.name, vectors, queries, "euclidean", k, n_jobs, progress)
+        elif column.has_keypoints:
+            table += _compare_words(column, rows, k, n_queries)
     return table

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from cbir.errors import UsageError, checked
-from cbir.features.base import Feature
 from cbir.images.walk import Exclusions, find_files
 from cbir.labels.attach import match_rows
 from cbir.labels.files import LabelRow
 from cbir.retrieval.query import describe_many
-from cbir.retrieval.view import View
+from cbir.store.columns import Column
 from cbir.store.labels import Labels
+from cbir.store.snapshot import Snapshot
 from cbir.tagging.examples import Codes, Labelled, query_codes, stored_codes
 from cbir.work import Progress
 from etree.jit import Array
@@ -38,49 +38,49 @@ class Trial(NamedTuple):
     n_splits: int
 
 
-def _test_paths(view: View, rows: Sequence[LabelRow]) -> list[str]:
+def _test_paths(snapshot: Snapshot, rows: Sequence[LabelRow]) -> list[str]:
     """Return the files that test rows may mean: by their own paths, indexed, or beside the file."""
     named = {os.path.join(row.folder, row.name) for row in rows}
     paths = {os.path.realpath(path) for path in named if os.path.isfile(path)}
     if not all(map(os.path.isfile, named)):
         paths.update(map(os.fsdecode, find_files([os.fsencode(rows[0].folder)], Exclusions([])).files))
-        paths.update(map(view.path, np.flatnonzero(view.present)))
+        paths.update(file.name for file in snapshot.files(np.flatnonzero(snapshot.present)))
     return sorted(paths)
 
 
 def against_file(
-    view: View,
+    snapshot: Snapshot,
     labels: Labels,
-    features: list[Feature],
+    columns: list[Column],
     rows: Sequence[LabelRow],
     n_jobs: int,
     progress: Progress,
 ) -> Trial:
     """Test on a label file's pictures. Any of them that are indexed are not learnt from."""
-    paths = _test_paths(view, rows)
+    paths = _test_paths(snapshot, rows)
     listed, captions, unmatched = match_rows(rows, paths)
     if unmatched:
         raise UsageError(f"{len(unmatched)} test rows match no image, such as {unmatched[0]!r}")
     if not any(listed.values()):
         raise UsageError("the test file has no labels")
     tested = [paths[number] for number in listed]
-    queries = list(map(checked, describe_many(view, tested, features, n_jobs, progress)))
+    queries = list(map(checked, describe_many(snapshot, tested, columns, n_jobs, progress)))
     leaked = np.concatenate([rows for query in queries for rows in (query.own_rows, query.copies)])
-    labelled = Labelled.of(view, labels, without=leaked)
+    labelled = Labelled.of(snapshot, labels, without=leaked)
     names = list(dict.fromkeys(itertools.chain(labelled.names, *listed.values())))
     numbers = {name: number for number, name in enumerate(names)}
     truth = np.zeros((len(tested), len(names)), bool)
     for at, due in enumerate(listed.values()):
         truth[at, [numbers[name] for name in due]] = True
     texts = [captions.get(number, "") for number in listed]
-    split = Split(np.arange(len(labelled.rows)), query_codes(queries, features), truth, texts)
+    split = Split(np.arange(len(labelled.rows)), query_codes(queries, columns), truth, texts)
     return Trial(labelled, names, [split], 1)
 
 
-def in_folds(view: View, labels: Labels, features: list[Feature], n_folds: int) -> Trial:
+def in_folds(snapshot: Snapshot, labels: Labels, columns: list[Column], n_folds: int) -> Trial:
     """Test on each share of the labelled pictures in turn."""
-    labelled = Labelled.of(view, labels)
-    everyone, captions = np.arange(len(labelled.rows)), labelled.captions(view, labels)
+    labelled = Labelled.of(snapshot, labels)
+    everyone, captions = np.arange(len(labelled.rows)), labelled.captions(snapshot, labels)
     if not 2 <= n_folds <= len(everyone):
         raise UsageError(
             f"the folds must number from 2 to the {len(everyone)} labelled images, not {n_folds}"
@@ -88,7 +88,7 @@ def in_folds(view: View, labels: Labels, features: list[Feature], n_folds: int) 
 
     def splits() -> Iterator[Split]:
         for fold in np.array_split(np.random.default_rng(0).permutation(everyone), n_folds):
-            codes = stored_codes(view, features, labelled.rows[fold])
+            codes = stored_codes(columns, labelled.rows[fold])
             truth = labelled.label_matrix[fold].toarray() > 0
             yield Split(np.setdiff1d(everyone, fold), codes, truth, [captions[at] for at in fold])
 

@@ -75,21 +75,3 @@ def _read_version(file: Path, *modified: int) -> tuple[Array, dict[bytes, int]]:
     if any("\0" in name for name in names):
         raise DamagedFileError(f"the paths for {file} are not plain text")
     return vectors, {absolute(file.parent / os.path.expanduser(name)): row for row, name in enumerate(names)}
-
-
-class StoredOnly(Feature):
-    """Stands in for a user's own feature class that was not passed to `Collection.open`."""
-
-    def __init__(self, name: str, settings: dict[str, Any]) -> None:
-        self.name, self._settings = name, settings
-
-    def settings(self) -> dict[str, Any]:
-        """Return what the real feature recorded."""
-        return self._settings
-
-    def extract(self, pictures: Sequence[Picture]) -> list[Array]:
-        """Refuse: only indexed images have this feature's codes."""
-        raise UsageError(
-            f"{self.name!r} is a feature class of your own: open the index from Python with "
-            "Collection.open(path, features=[...]), or query with other --features"
-        )

@@ -1,13 +1,13 @@
 """The built-in features by name."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cbir.errors import StoreError, UsageError
 from cbir.features.base import Feature
 from cbir.features.colour import Hsv, Thumbnail
-from cbir.features.embeddings import Embeddings, StoredOnly
+from cbir.features.embeddings import Embeddings
 from cbir.features.neural import Neural
 from cbir.features.vlad import Vlad
 from cbir.features.words import Words
@@ -25,6 +25,7 @@ BUILT_IN: dict[str, Callable[..., Feature]] = {
     "thumbnail": Thumbnail,
 }
 DEFAULT_FEATURES = ("hsv", "sift", "vlad")
+THUMBNAIL = Thumbnail.name  # Every index has it, to recognise copies and edits.
 _NAME = re.compile(r"[A-Za-z][\w-]{0,63}", re.ASCII)
 
 Features = str | Sequence[str | Feature]
@@ -58,14 +59,9 @@ def make_feature(feature: str | Feature) -> Feature:
     return feature
 
 
-def _restored(name: str, settings: dict[str, Any]) -> Feature:
+def restore_feature(name: str, settings: dict[str, Any]) -> Feature | None:
+    """Make a built-in feature again. Any other gives None: no code is loaded on a file's word."""
     try:
-        return BUILT_IN[name](**settings) if name in BUILT_IN else StoredOnly(name, settings)
+        return BUILT_IN[name](**settings) if name in BUILT_IN else None
     except (TypeError, ValueError) as error:
         raise StoreError(f"this version cannot use the index's settings for {name}: {settings}") from error
-
-
-def restore_features(recorded: Mapping[str, dict[str, Any]], own: Sequence[Feature]) -> dict[str, Feature]:
-    """Make an index's features again. No code is ever loaded on a file's word."""
-    given = {feature.name: feature for feature in own}
-    return {name: given.get(name) or _restored(name, settings) for name, settings in recorded.items()}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cbir.features.base import Feature
-from cbir.features.postings import ANGLE_SCALE, KEYPOINT, PLACE_SCALE, SHRINK_SCALE, Postings
+from cbir.features.keypoints import ANGLE_SCALE, KEYPOINT, PLACE_SCALE, SHRINK_SCALE
 from cbir.features.sift.extract import sift
 from cbir.images.load import Picture
 from etree.arrayfile import Arrays, expect, group_of, prefixed
@@ -72,7 +72,7 @@ class Words(Feature):
 
     name: str
     space: str  # One of `sift.extract.SPACES`.
-    block = Postings
+    kind = "keypoints"
     weight = 0.5
     floor = 0.0015
     fits = True

@@ -22,7 +22,12 @@ def read_dicom(file: IO[bytes], check_size: Callable[[int, int], None]) -> Image
     if not dataset.file_meta.get("TransferSyntaxUID"):  # With no header, the pixels are not compressed.
         dataset.file_meta.TransferSyntaxUID = pydicom.uid.ExplicitVRLittleEndian
     _check_decoder(pydicom, dataset)
-    values = pydicom.pixels.pixel_array(dataset, index=0)
+    image = _shown(pydicom, pydicom.pixels.pixel_array(dataset, index=0), dataset)
+    image.info["is_volume"] = int(dataset.get("NumberOfFrames") or 1) > 1
+    return image
+
+
+def _shown(pydicom: Any, values: Array, dataset: Any) -> Image.Image:
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         values = pydicom.pixels.apply_color_lut(values, dataset)
     if values.ndim == 3:

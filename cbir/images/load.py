@@ -1,6 +1,7 @@
 """Decoding any everyday image into upright sRGB pixels within a budget."""
 
 import contextlib
+import dataclasses
 import functools
 import io
 import math
@@ -8,7 +9,7 @@ import os
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from datetime import datetime
 from typing import IO, Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.TiffImagePlugin import TiffImageFile
 
 from cbir.errors import CbirError, ImageError, UsageError, import_extra
+from cbir.images.dates import date_taken
+from cbir.images.files import open_regular
 from cbir.images.keywords import embedded_keywords
 from cbir.images.tone import from_array, to_srgb, without_depth, without_transparency
 from etree.jit import Array
@@ -68,6 +71,8 @@ class Picture:
     path: str | None = None
     time: float | None = None  # Seconds into a video.
     keywords: tuple[str, ...] = ()
+    taken: datetime | None = None  # By the clock of the place.
+    has_more_frames: bool = False  # Whether it is the first of an animation or of several pages.
 
     @functools.cached_property
     def _image(self) -> Image.Image:
@@ -99,7 +104,7 @@ def load(source: Source, budget: int = PIXEL_BUDGET, box: Box | None = None) -> 
     Larger pictures are shrunk to about `budget` pixels. Raises ImageError with the reason.
     """
     if isinstance(source, str | os.PathLike):
-        with Path(source).open("rb") as file:  # By path, Pillow scrambles some rotated TIFFs.
+        with open_regular(source) as file:  # By path, Pillow scrambles some rotated TIFFs.
             return load_file(file, os.fspath(source), budget, box)
     if isinstance(source, bytes):
         return load_file(io.BytesIO(source), None, budget, box)
@@ -124,10 +129,26 @@ def load_file(
         raise ImageError(f"the file is over the limit of {MAX_FILE_BYTES >> 30} GiB")
     with _as_image_errors():
         image = _open(file)
-        full_size = image.size
+        full_size, has_more_frames = image.size, _has_more_frames(image)
         drafted = image.draft(None, _scaled_to(full_size, budget / _share_in_box(image, box)))
         check_size(*image.size)
-        return _picture(image, full_size if drafted else None, path, budget, box)
+        picture = _picture(image, full_size if drafted else None, path, budget, box)
+    return dataclasses.replace(picture, has_more_frames=True) if has_more_frames else picture
+
+
+def _has_more_frames(image: Image.Image) -> bool:
+    """A camera's MPO adds only previews and gain maps to its photo."""
+    try:
+        return image.format != "MPO" and bool(getattr(image, "is_animated", image.info.get("is_volume")))
+    except (OSError, ValueError, IndexError, struct.error):  # A GIF's second frame is damaged.
+        image.seek(0)
+        return True
+
+
+def read_date(path: bytes) -> datetime | None:
+    """Return when a picture was taken, decoding as little as the format allows."""
+    with open_regular(path) as file, _as_image_errors():
+        return date_taken(_open(file))
 
 
 @contextlib.contextmanager
@@ -209,7 +230,7 @@ def _picture(
     image.load()
     if not image.width or not image.height:
         raise ImageError("the picture has no pixels")
-    profile, keywords = image.info.get("icc_profile"), embedded_keywords(image)
+    profile, keywords, taken = image.info.get("icc_profile"), embedded_keywords(image), date_taken(image)
     orientation, size = _orientation(image), full_size or image.size
     image = without_depth(image)
     if orientation in _UPRIGHT:
@@ -226,7 +247,8 @@ def _picture(
     x, y, width, height = map(round, reduction * (x + left, y + top, *image.size))
     if image.width * image.height > budget:
         image = image.resize(_scaled_to(image.size, budget), Image.Resampling.BILINEAR, reducing_gap=2)
-    return Picture(np.array(to_srgb(image, profile)), size, (x, y, width, height), path, None, keywords)
+    pixels = np.array(to_srgb(image, profile))
+    return Picture(pixels, size, (x, y, width, height), path, keywords=keywords, taken=taken)
 
 
 def _orientation(image: Image.Image) -> Any:

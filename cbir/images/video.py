@@ -4,11 +4,13 @@ import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from cbir.errors import CbirError, ImageError, import_extra
+from cbir.images.files import open_regular
 from cbir.images.load import PIXEL_BUDGET, Box, Picture, check_size, load
 from etree.jit import Array
 
@@ -26,6 +28,16 @@ _FIRST_LEAD = 2.0  # Seconds before a wanted frame at which to look for a place 
 class _Frame(NamedTuple):
     decoded: Any
     pixel_aspect: float  # DVD, DV and HDV pixels are not square.
+    taken: datetime | None
+
+
+def _date_recorded(metadata: dict[str, str]) -> datetime | None:
+    """An iPhone records the clock of the place. Other cameras give UTC, shown here as local time."""
+    with contextlib.suppress(KeyError, ValueError):
+        return datetime.fromisoformat(metadata["com.apple.quicktime.creationdate"]).replace(tzinfo=None)
+    with contextlib.suppress(KeyError, ValueError, OverflowError, OSError):
+        return datetime.fromisoformat(metadata["creation_time"]).astimezone().replace(tzinfo=None)
+    return None
 
 
 def _frames(file: IO[bytes], start: float = 0.0) -> Iterator[tuple[float, _Frame]]:
@@ -47,10 +59,10 @@ def _frames(file: IO[bytes], start: float = 0.0) -> Iterator[tuple[float, _Frame
                 container.seek(int((origin + start) / stream.time_base), stream=stream)
                 frames = itertools.dropwhile(lambda pair: pair[0] is None or not pair[1].key_frame, frames)
             period, aspect = 1 / float(stream.average_rate or 25), float(stream.sample_aspect_ratio or 1)
-            time = -period
+            time, taken = -period, _date_recorded(container.metadata)
             for stamp, frame in frames:
                 time = time + period if stamp is None else float(stamp * stream.time_base) - origin
-                yield round(time, 3), _Frame(frame, aspect)
+                yield round(time, 3), _Frame(frame, aspect, taken)
     except CbirError:
         raise
     except (av.FFmpegError, AttributeError) as error:  # A stream with no decoder has no width.
@@ -79,7 +91,7 @@ def _picture(
     check_size(width, decoded.height)
     pixels = decoded.to_ndarray(width=width, format="rgb24")
     upright = np.rot90(pixels[::-1] if _is_mirrored(decoded) else pixels, round(decoded.rotation / 90))
-    return dataclasses.replace(load(upright, budget, box), path=path, time=time)
+    return dataclasses.replace(load(upright, budget, box), path=path, time=time, taken=frame.taken)
 
 
 def _change(first: Array, second: Array) -> float:
@@ -136,12 +148,18 @@ def _frames_reaching(file: IO[bytes], time: float) -> Iterator[tuple[float, _Fra
     return _frames(file)
 
 
+def video_date(path: bytes) -> datetime | None:
+    """Return when a video was recorded."""
+    with open_regular(path) as file:
+        return next((frame.taken for _, frame in _frames(file)), None)
+
+
 def picture_at(path: str, time: float | None, budget: int = PIXEL_BUDGET, box: Box | None = None) -> Picture:
     """Load an indexed item again: an image, or the frame of a video at that time."""
     try:
         if time is None:
             return load(path, budget, box)
-        with open(path, "rb") as file:
+        with open_regular(path) as file:
             for shown, frame in _frames_reaching(file, time):
                 if shown >= time:
                     return _picture(frame, path, time, budget, box)

@@ -6,9 +6,9 @@ import re
 import stat
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from cbir.errors import UsageError
+from cbir.images.files import Stamp
 from cbir.images.load import is_picture
 from etree.arrayfile import StrPath
 
@@ -34,20 +34,6 @@ _SYSTEM_FOLDERS = frozenset(
 _TYPED_SUFFIX = re.compile(rb"[a-z][a-z0-9_~]{0,11}")
 
 
-class Stamp(NamedTuple):
-    """What `stat` says of a file. While the first three hold, its content is taken to."""
-
-    size: int
-    modified: int
-    changed: int
-    inode: int
-
-    @classmethod
-    def of(cls, status: os.stat_result) -> "Stamp":
-        """Take the stamp from a status. The inode is cut to fit 64 signed bits."""
-        return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino & (2**63 - 1))
-
-
 def absolute(path: StrPath | bytes) -> bytes:
     """Return the one spelling of a path: links to folders are resolved, a link to a file is not."""
     full = os.path.expanduser(os.fsencode(path))
@@ -55,6 +41,11 @@ def absolute(path: StrPath | bytes) -> bytes:
         return os.path.realpath(full)
     folder, name = os.path.split(full.rstrip(SEPARATOR))
     return os.path.join(os.path.realpath(folder), name)
+
+
+def as_folder(path: bytes) -> bytes:
+    """End a path with a separator, so that it is a prefix of just the paths inside it."""
+    return os.path.join(path, b"")
 
 
 def suffix_of(path: bytes) -> bytes:
@@ -96,6 +87,7 @@ class Found:
 
     files: dict[bytes, Stamp] = field(default_factory=dict)
     problems: dict[bytes, str] = field(default_factory=dict)
+    linked_folders: list[bytes] = field(default_factory=list)  # Links, which were not followed.
 
 
 def _is_skipped_folder(name: bytes) -> bool:
@@ -126,8 +118,11 @@ def _walk(
                     if exclusions and exclusions.match(entry.path):
                         continue
                     if not entry.is_dir(follow_symlinks=False):
-                        if _may_be_picture(entry.name):
-                            yield entry.path, entry.is_symlink()
+                        is_link = entry.is_symlink()
+                        if is_link and os.path.isdir(entry.path):
+                            found.linked_folders.append(entry.path)
+                        elif _may_be_picture(entry.name):
+                            yield entry.path, is_link
                     elif not _is_skipped_folder(entry.name):
                         pending.append(entry.path)
         except OSError as error:

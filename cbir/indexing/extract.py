@@ -7,27 +7,25 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from cbir.errors import ImageError, MissingExtraError
+from cbir.errors import CbirError, ImageError, MissingExtraError
 from cbir.features.base import Feature, extract_raws
-from cbir.images.load import Box, NotAnImageError, Picture, load_file
+from cbir.images.files import Stamp, content_hash, open_regular
+from cbir.images.fingerprint import NO_PIXELS, Fingerprint, pixel_hash
+from cbir.images.load import NotAnImageError, Picture, load_file
 from cbir.images.video import key_frames
-from cbir.images.walk import KNOWN_SUFFIXES, UNSUPPORTED_SUFFIXES, VIDEO_SUFFIXES, suffix_of
-from cbir.store.catalogue import Hash, State, content_hash
-from cbir.store.manifest import RAW, Segment
-from cbir.store.shelf import Shelf, read_model, write_block
-from etree.arrayfile import Arrays
+from cbir.images.walk import KNOWN_SUFFIXES, UNSUPPORTED_SUFFIXES, suffix_of
+from cbir.store.files import File, State
+from cbir.store.manifest import Segment
+from cbir.store.segments import Codec, SegmentReader, write_raws
 from etree.jit import Array
 
-_BATCH = 16
-_TASK_SECONDS = 10
-_TASK_ROWS = 2048
-
-Codes = dict[str, Array]  # One row's arrays, by the key of the file that each goes into.
+_BATCH = 16  # Pictures that a feature sees at once.
+_TASK_SECONDS = 10  # The most work that a kill can cost each worker.
+_TASK_ROWS = 2048  # Bounds a task's memory, when videos give many rows.
 
 
 class StoppedError(Exception):
@@ -50,36 +48,21 @@ class Control:
         return Control, ()
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """What every new segment must hold."""
+class Recipe(NamedTuple):
+    """What every new row must hold of one feature."""
 
-    folder: Path
-    features: list[Feature]
-    models: dict[str, str]
-    frozen: list[str]
-
-    def keys(self, feature: Feature) -> list[str]:
-        """Return the keys of a feature's files: raw until it is frozen, codes once it is fitted."""
-        raw = [feature.name + RAW] if feature.fits and feature.name not in self.frozen else []
-        return raw + ([feature.name] if not feature.fits or feature.name in self.models else [])
-
-    def model(self, key: str) -> Arrays:
-        """Return the model behind a key's codes; empty if there is none."""
-        return read_model(self.folder, self.models.get(key))
-
-    def all_keys(self) -> set[str]:
-        """Return the keys of a whole segment."""
-        return {key for feature in self.features for key in self.keys(feature)}
+    feature: Feature
+    codec: Codec
+    keeps_raws: bool
+    can_encode: bool
 
 
 @dataclass
 class Job:
     """A file to read. If it only lacks a new feature, its old rows supply the others."""
 
-    file_id: int
-    path: bytes
-    shelf: Shelf | None = None
+    file: File
+    segment: SegmentReader | None = None
     old_rows: dict[float | None, int] = field(default_factory=dict)  # By time.
 
 
@@ -87,13 +70,10 @@ class Job:
 class Outcome:
     """What became of one file."""
 
-    file_id: int
-    state: State = State.INDEXED
-    reason: str = ""
-    hash: Hash = (0, 0)
-    size: tuple[int, int] = (0, 0)
-    region: Box = (0, 0, 0, 0)
+    file: File
+    reason: str | None = None
     keywords: tuple[str, ...] = ()
+    has_changed: bool = False  # Its content is not what the scan took it for, so nothing is recorded.
 
 
 @dataclass
@@ -102,110 +82,157 @@ class Extracted:
 
     outcomes: list[Outcome]
     segment: Segment | None
-    owners: Array
-    times: Array
+    owners: list[int]
+    times: list[float | None]
+    widths: dict[str, int]  # The length of each vector that no model decides.
 
 
-class _Row(NamedTuple):
-    outcome: Outcome  # Of its file.
-    time: float | None
-    codes: Codes
+@dataclass
+class _Row:
+    """One picture's arrays, by feature."""
+
+    codes: dict[str, Array] = field(default_factory=dict)
+    raws: dict[str, Array] = field(default_factory=dict)
+
+    def lacks(self, recipe: Recipe) -> bool:
+        name = recipe.feature.name
+        return (recipe.keeps_raws and name not in self.raws) or (recipe.can_encode and name not in self.codes)
 
 
-def _pictures(file: IO[bytes], path: bytes, control: Control) -> Iterator[Picture]:
-    suffix = suffix_of(path)
-    if suffix in UNSUPPORTED_SUFFIXES:
+def _pictures(opened: IO[bytes], file: File, control: Control) -> Iterator[Picture]:
+    if (suffix := suffix_of(file.path)) in UNSUPPORTED_SUFFIXES:
         raise ImageError(f"{suffix.decode().upper()} files are not supported; export them as JPEG or TIFF")
-    if suffix in VIDEO_SUFFIXES:
-        return key_frames(file, os.fsdecode(path), control.keep_going)
-    return iter([load_file(file, os.fsdecode(path))])
+    if file.is_video:
+        return key_frames(opened, file.name, control.keep_going)
+    return iter([load_file(opened, file.name)])
 
 
-def _read(job: Job, outcome: Outcome, control: Control) -> Iterator[Picture]:
+def _read_whole(outcome: Outcome, control: Control) -> Iterator[Picture]:
+    """Yield a file's pictures, and then describe it in `outcome`."""
+    file, pixels = outcome.file, NO_PIXELS
+    with open_regular(file.path) as opened:
+        stamp = Stamp.of(os.fstat(opened.fileno()))
+        for picture in _pictures(opened, file, control):
+            pixels = pixel_hash(picture, pixels)
+            yield picture
+        content = content_hash(opened)
+        is_steady = Stamp.of(os.fstat(opened.fileno())).agrees_with(stamp)
+    if not is_steady or (file.fingerprint.is_known and content != file.fingerprint.content):
+        outcome.has_changed = True
+        return
+    outcome.keywords = picture.keywords
+    outcome.file = file._replace(
+        state=State.INDEXED,
+        fingerprint=Fingerprint(content, pixels),
+        size=picture.size,
+        region=picture.region,
+        taken=picture.taken,
+        has_more_frames=picture.has_more_frames,
+        surveyed=True,
+    )
+
+
+def _read(outcome: Outcome, control: Control) -> Iterator[Picture]:
     """Yield a file's pictures, and note in `outcome` what it is or why it is skipped."""
     try:
-        with open(job.path, "rb") as file:
-            for picture in _pictures(file, job.path, control):
-                outcome.size = picture.size
-                outcome.region = picture.region
-                outcome.keywords = picture.keywords
-                yield picture
-            outcome.hash = content_hash(file)
+        yield from _read_whole(outcome, control)
+        return
     except OSError as error:
-        outcome.state, outcome.reason = State.BLOCKED, str(error.strerror or error)
+        state, outcome.reason = State.BLOCKED, str(error.strerror or error)
     except MissingExtraError as error:
-        outcome.state, outcome.reason = State.BLOCKED, str(error)
+        state, outcome.reason = State.BLOCKED, str(error)
     except ImageError as error:
-        unclaimed = isinstance(error, NotAnImageError) and suffix_of(job.path) not in KNOWN_SUFFIXES
-        outcome.state, outcome.reason = State.IGNORED if unclaimed else State.SKIPPED, str(error)
+        if isinstance(error, NotAnImageError) and suffix_of(outcome.file.path) not in KNOWN_SUFFIXES:
+            state = State.IGNORED
+        else:
+            state, outcome.reason = State.SKIPPED, str(error)
+    outcome.file = outcome.file._replace(state=state)
 
 
-def _complete(recipe: Recipe, pictures: Sequence[Picture], rows: Sequence[Codes]) -> None:
+def _complete(recipes: Sequence[Recipe], pictures: Sequence[Picture], rows: Sequence[_Row]) -> None:
     """Add to each picture's row the features that it lacks."""
-    for feature in recipe.features:
-        keys = recipe.keys(feature)
-        lacking = [at for at, row in enumerate(rows) if not all(key in row for key in keys)]
+    for recipe in recipes:
+        feature, lacking = recipe.feature, [at for at, row in enumerate(rows) if row.lacks(recipe)]
         if not lacking:
             continue
         raws = extract_raws(feature, [pictures[at] for at in lacking])
-        for key in keys:
-            codes = raws if key.endswith(RAW) else feature.encode(raws, recipe.model(key))
-            for at, code in zip(lacking, codes, strict=True):
-                rows[at][key] = code
+        if recipe.keeps_raws:
+            for at, raw in zip(lacking, raws, strict=True):
+                rows[at].raws[feature.name] = raw
+        if recipe.can_encode:
+            for at, code in zip(lacking, feature.encode(raws, recipe.codec.model), strict=True):
+                rows[at].codes[feature.name] = code
 
 
-def _old_codes(jobs: Sequence[Job], keys: set[str]) -> dict[tuple[int, float | None], Codes]:
-    wanted: dict[Shelf, list[tuple[tuple[int, float | None], int]]] = defaultdict(list)
+def _old_rows(jobs: Sequence[Job], recipes: Sequence[Recipe]) -> dict[tuple[int, float | None], _Row]:
+    """Fetch what is stored of the jobs' pictures, by file id and time."""
+    rows: dict[tuple[int, float | None], _Row] = defaultdict(_Row)
+    wanted: dict[SegmentReader, dict[int, _Row]] = defaultdict(dict)
     for job in jobs:
-        if job.shelf:
-            wanted[job.shelf] += [((job.file_id, moment), row) for moment, row in job.old_rows.items()]
-    codes: dict[tuple[int, float | None], Codes] = defaultdict(dict)
-    for shelf, entries in wanted.items():
-        for key in filter(shelf.__contains__, keys):
-            found = shelf[key].codes(np.array([row for _, row in entries]))
-            for (item, _), code in zip(entries, found, strict=True):
-                codes[item][key] = code
-    return codes
+        if job.segment:
+            wanted[job.segment] |= {row: rows[job.file.id, moment] for moment, row in job.old_rows.items()}
+    for (segment, targets), recipe in itertools.product(wanted.items(), recipes):
+        name, numbers = recipe.feature.name, np.array(list(targets))
+        if segment.has_codes(name):
+            for row, code in zip(targets.values(), segment.index(name).codes(numbers), strict=True):
+                row.codes[name] = code
+        if recipe.keeps_raws and segment.has_raws(name):
+            for row, raw in zip(targets.values(), segment.raws(name, numbers, verify=False), strict=True):
+                row.raws[name] = raw
+    return rows
 
 
-def _write(recipe: Recipe, rows: Sequence[Codes]) -> Segment:
-    files = {
-        key: write_block(recipe.folder, key, feature.block, [row[key] for row in rows], recipe.model(key))
-        for feature in recipe.features
-        for key in recipe.keys(feature)
-    }
-    return Segment(len(rows), files)
+def _write(recipes: Sequence[Recipe], rows: Sequence[_Row]) -> Segment:
+    segment = Segment(len(rows))
+    for recipe in recipes:
+        name = recipe.feature.name
+        try:
+            if recipe.keeps_raws:
+                segment.raws[name] = write_raws(recipe.codec.folder, [row.raws[name] for row in rows])
+            if recipe.can_encode:
+                segment.codes[name] = recipe.codec.write([row.codes[name] for row in rows])
+        except (TypeError, ValueError) as error:
+            raise CbirError(f"the arrays of the feature {name!r} cannot be stored: {error}") from error
+    return segment
 
 
-def extract_segment(recipe: Recipe, jobs: Sequence[Job], control: Control) -> Extracted:
+def extract_segment(recipes: Sequence[Recipe], jobs: Sequence[Job], control: Control) -> Extracted:
     """Work through jobs for some seconds, or until stopped, and write what they gave."""
     deadline = time.monotonic() + _TASK_SECONDS
-    old = _old_codes(jobs, recipe.all_keys())
+    old = _old_rows(jobs, recipes)
     outcomes: list[Outcome] = []
-    rows: list[_Row] = []
+    rows: dict[tuple[int, float | None], _Row] = {}
 
-    def all_pictures() -> Iterator[tuple[Outcome, Picture]]:
+    def all_pictures() -> Iterator[tuple[int, Picture]]:
         for job in jobs:
             has_enough = time.monotonic() > deadline or len(rows) > _TASK_ROWS
             if control.stop.is_set() or (outcomes and has_enough):
                 return
-            control.started.add(job.file_id)
-            outcomes.append(Outcome(job.file_id))
+            control.started.add(job.file.id)
+            outcome = Outcome(job.file)
             try:
-                yield from ((outcomes[-1], picture) for picture in _read(job, outcomes[-1], control))
+                yield from ((job.file.id, picture) for picture in _read(outcome, control))
             except StoppedError:
-                outcomes.pop().state = State.PENDING
+                return
+            outcomes.append(outcome)
 
     stream = all_pictures()
     while batch := list(itertools.islice(stream, _BATCH)):
-        added = [
-            _Row(outcome, picture.time, old.get((outcome.file_id, picture.time), {}))
-            for outcome, picture in batch
-        ]
-        _complete(recipe, [picture for _, picture in batch], [row.codes for row in added])
-        rows += added
+        keys = [(file_id, picture.time) for file_id, picture in batch]
+        rows |= {key: old[key] for key in keys}
+        _complete(recipes, [picture for _, picture in batch], [rows[key] for key in keys])
 
-    whole = [row for row in rows if row.outcome.state == State.INDEXED]  # A video can fail midway.
-    owners = np.array([row.outcome.file_id for row in whole], np.int64)
-    times = np.array([row.time for row in whole], np.float64)
-    return Extracted(outcomes, _write(recipe, [row.codes for row in whole]) if whole else None, owners, times)
+    # A file can fail after it has given some pictures.
+    whole = {one.file.id for one in outcomes if one.file.state is State.INDEXED and not one.has_changed}
+    rows = {key: row for key, row in rows.items() if key[0] in whole}
+    if not rows:
+        return Extracted(outcomes, None, [], [], {})
+    first = next(iter(rows.values()))
+    plain = (recipe.feature for recipe in recipes if not recipe.feature.fits)
+    return Extracted(
+        outcomes,
+        _write(recipes, list(rows.values())),
+        owners=[file_id for file_id, _ in rows],
+        times=[moment for _, moment in rows],
+        widths={feature.name: len(first.codes[feature.name]) for feature in plain},
+    )

@@ -4,96 +4,93 @@ A model is fitted again whenever the collection has doubled, from raw arrays kep
 it has seen a full sample it is frozen, and the raw arrays go.
 """
 
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from cbir.features.base import Feature
 from cbir.indexing.extract import Control
-from cbir.store.catalogue import DEAD
-from cbir.store.manifest import NEXT, RAW
-from cbir.store.shelf import Shelf, data_size, read_model, write_block, write_data
+from cbir.store.columns import codec_of
+from cbir.store.datafiles import data_size, write_data
+from cbir.store.feature_state import new_codes_id
+from cbir.store.segments import Codec, SegmentReader
 from cbir.store.writer import Writer
 from cbir.work import Progress, Workers
 from etree.jit import Array
 
 FULL_SAMPLE_BYTES = 2_000_000 * 136  # Two million SIFT descriptors with their positions.
 FULL_SAMPLE_IMAGES = 20_000
-_ENCODING_BATCH = 32
+_ENCODING_BATCH = 32  # Pictures between two checks for Ctrl-C.
 
 
-def _holders(writer: Writer, feature: Feature) -> list[int]:
-    return [
-        number
-        for number, segment in enumerate(writer.manifest.segments)
-        if feature.name + RAW in segment.files
-    ]
+class _Sample(NamedTuple):
+    """The raw arrays that are kept of a feature."""
+
+    segments: list[int]
+    n_images: int
+    is_full: bool
 
 
-def _sample_size(writer: Writer, feature: Feature) -> tuple[int, bool]:
-    """Return how many images have raw arrays, and whether they make a full sample."""
-    n_images, n_bytes, starts = 0, 0.0, writer.starts
-    for number in _holders(writer, feature):
-        alive = writer.catalogue.owners[starts[number] : starts[number + 1]] != DEAD
-        n_images += int(alive.sum())
-        name = writer.manifest.segments[number].files[feature.name + RAW]
-        n_bytes += data_size(writer.folder, name) * alive.mean()
-    return n_images, n_images >= FULL_SAMPLE_IMAGES or bool(n_bytes >= FULL_SAMPLE_BYTES)
+def _sample(writer: Writer, name: str) -> _Sample:
+    segments = writer.manifest.segments
+    holders = [number for number, segment in enumerate(segments) if name in segment.raws]
+    living = writer.segments().counts(writer.catalogue.living_rows()) if holders else []
+    n_images = sum(living[number] for number in holders)
+    n_bytes = sum(
+        data_size(writer.folder, segments[number].raws[name]) * living[number] / segments[number].size
+        for number in holders
+    )
+    return _Sample(holders, n_images, n_images >= FULL_SAMPLE_IMAGES or n_bytes >= FULL_SAMPLE_BYTES)
 
 
-def is_due(writer: Writer, feature: Feature, at_end: bool) -> bool:
+def is_due(writer: Writer, name: str, at_end: bool) -> bool:
     """Say whether a feature's model should be fitted now."""
-    if feature.name + NEXT in writer.manifest.models:
-        return True
-    n_images, is_full = _sample_size(writer, feature)
-    return is_full or (at_end and n_images >= max(2 * writer.manifest.fitted_on.get(feature.name, 0), 1))
+    state, sample = writer.manifest.features[name], _sample(writer, name)
+    has_doubled = sample.n_images >= max(2 * state.fitted_on, 1)
+    return state.next_model is not None or sample.is_full or (at_end and has_doubled)
 
 
-def _encode_segment(folder: Path, feature: Feature, model_name: str, shelf: Shelf, control: Control) -> str:
-    model = read_model(folder, model_name)
-    raws = shelf.verified_codes(feature.name + RAW, np.arange(shelf.size))
+def _encode_segment(feature: Feature, codec: Codec, segment: SegmentReader, control: Control) -> str:
+    raws = segment.raws(feature.name, np.arange(segment.size))
     codes: list[Array] = []
     for start in range(0, len(raws), _ENCODING_BATCH):
         control.keep_going()
-        codes += feature.encode(raws[start : start + _ENCODING_BATCH], model)
-    return write_block(folder, feature.name, feature.block, codes, model)
+        codes += feature.encode(raws[start : start + _ENCODING_BATCH], codec.model)
+    return codec.write(codes)
 
 
 def renew(
     writer: Writer, feature: Feature, workers: Workers, n_jobs: int, control: Control, progress: Progress
 ) -> None:
     """Fit a model and encode every segment again, resuming if an earlier run began to."""
-    manifest, name, starts = writer.manifest, feature.name, writer.starts
-    holders = _holders(writer, feature)
-    shelves = {number: writer.shelf(number) for number in holders}
-    n_images, is_full = _sample_size(writer, feature)
-    stage = f"Learning {name}"
-    if name + NEXT not in manifest.models:
-        progress(stage, 0, len(holders) + 1)
-        sample = []
-        for number, shelf in shelves.items():
-            alive = np.flatnonzero(writer.catalogue.owners[starts[number] : starts[number + 1]] != DEAD)
-            sample += shelf.verified_codes(name + RAW, alive)
-        manifest.models[name + NEXT] = write_data(writer.folder, feature.fit(sample, n_jobs))
-        del sample
+    name, readers = feature.name, writer.segments()
+    state, sample = writer.manifest.features[name], _sample(writer, name)
+    holders = {number: writer.manifest.segments[number] for number in sample.segments}
+    stage, n_steps = f"Learning {name}", len(holders) + 1
+    if state.next_model is None:
+        progress(stage, 0, n_steps)
+        living, raws = writer.catalogue.living_rows(), []
+        for number in holders:
+            raws += readers[number].raws(name, np.flatnonzero(living[readers.span(number)]))
+        state.next_model = write_data(writer.folder, feature.fit(raws, n_jobs))
+        del raws
         writer.commit()
 
-    waiting = [number for number in holders if name + NEXT not in manifest.segments[number].files]
-    model = manifest.models[name + NEXT]
-    tasks = [
-        workers.submit(_encode_segment, writer.folder, feature, model, shelves[number], control)
-        for number in waiting
-    ]
-    for done, (number, task) in enumerate(zip(waiting, tasks, strict=True), len(holders) - len(waiting) + 1):
-        manifest.segments[number].files[name + NEXT] = task.result()
-        progress(stage, done + 1, len(holders) + 1)
+    codec = codec_of(writer.folder, state)._replace(model_file=state.next_model)
+    tasks = {
+        number: workers.submit(_encode_segment, feature, codec, readers[number], control)
+        for number, segment in holders.items()
+        if name not in segment.next_codes
+    }
+    for done, (number, task) in enumerate(tasks.items(), n_steps - len(tasks) + 1):
+        holders[number].next_codes[name] = task.result()
+        progress(stage, done, n_steps)
         writer.checkpoint()
 
-    for files in (manifest.models, *(manifest.segments[number].files for number in holders)):
-        files[name] = files.pop(name + NEXT)
-        if is_full:
-            files.pop(name + RAW, None)
-    manifest.fitted_on[name] = n_images
-    if is_full:
-        manifest.frozen.append(name)
+    for segment in holders.values():
+        segment.codes[name] = segment.next_codes.pop(name)
+        if sample.is_full:
+            del segment.raws[name]
+    state.model, state.next_model, state.codes_id = state.next_model, None, new_codes_id()
+    state.fitted_on, state.frozen = sample.n_images, sample.is_full
     writer.commit()

@@ -1,23 +1,25 @@
 """Merging small segments, and reclaiming dead rows."""
 
 from collections import defaultdict
+from concurrent.futures import Future
 
 import numpy as np
 
-from cbir.features.base import Block
-from cbir.features.postings import Postings
-from cbir.store.catalogue import DEAD
-from cbir.store.manifest import NEXT, Segment
-from cbir.store.shelf import Shelf, read_model, write_block
+from cbir.store.columns import codec_of
+from cbir.store.manifest import Segment
+from cbir.store.segments import Codec, SegmentReader, write_raws
 from cbir.store.writer import Writer
 from cbir.work import Progress, Workers
 from etree.jit import Array
 
 MAX_SEGMENT_ROWS = 16_384  # Bounds the memory of a merge; postings number rows in 16 bits.
 _SIZE_RATIO = 4
-_TINY = 128
+_TINY = 128  # Rewriting so few rows costs less than opening another segment.
 _MOST_DEAD = 0.25
-_MOST_WAITING = 16
+_MOST_WAITING = 16  # Small segments that may pile up during a run.
+
+Contents = tuple[frozenset[str], frozenset[str]]  # The features of which a segment has codes, and raws.
+Parts = list[tuple[SegmentReader, Array]]  # Segments, each with the rows to keep.
 
 
 def plan_merge(sizes: dict[int, int], living: dict[int, int], at_end: bool) -> list[int]:
@@ -41,56 +43,67 @@ def plan_merge(sizes: dict[int, int], living: dict[int, int], at_end: bool) -> l
     return [number for number in sizes if at_end and living[number] < (1 - _MOST_DEAD) * sizes[number]][:1]
 
 
-def _merge_block(key: str, parts: list[tuple[Shelf, Array]], block: type[Block], model: str | None) -> str:
-    folder = parts[0][0].folder
-    codes = [code for shelf, rows in parts for code in shelf.verified_codes(key, rows)]
-    return write_block(folder, key, block, codes, read_model(folder, model))
+def contents_of(segment: Segment) -> Contents:
+    """Return what two segments must share to be merged."""
+    return frozenset(segment.codes), frozenset(segment.raws)
+
+
+def _merge_codes(name: str, parts: Parts, codec: Codec) -> str:
+    return codec.write([code for segment, rows in parts for code in segment.verified_codes(name, rows)])
+
+
+def _merge_raws(name: str, parts: Parts, codec: Codec) -> str:
+    return write_raws(codec.folder, [raw for segment, rows in parts for raw in segment.raws(name, rows)])
+
+
+def _merged(writer: Writer, like: Segment, parts: Parts, workers: Workers) -> Segment:
+    codecs = {name: codec_of(writer.folder, state) for name, state in writer.manifest.features.items()}
+    raws = {name: workers.submit(_merge_raws, name, parts, codecs[name]) for name in like.raws}
+    codes: dict[str, Future[str]] = {}
+    alone = None
+    for name in like.codes:
+        merges_alone = codecs[name].index_type.merges_alone
+        if merges_alone and alone:
+            alone.result()
+        codes[name] = workers.submit(_merge_codes, name, parts, codecs[name])
+        if merges_alone:
+            alone = codes[name]
+    return Segment(
+        sum(len(rows) for _, rows in parts),
+        {name: task.result() for name, task in codes.items()},
+        {name: task.result() for name, task in raws.items()},
+    )
 
 
 def _merge(writer: Writer, numbers: list[int], workers: Workers) -> None:
-    starts, catalogue = writer.starts, writer.catalogue
-    living = {
-        number: np.flatnonzero(catalogue.owners[starts[number] : starts[number + 1]] != DEAD)
-        for number in numbers
-    }
-    rows = np.concatenate([starts[number] + kept for number, kept in living.items()])
-    parts = [(writer.shelf(number), kept) for number, kept in living.items()]
-    keys = list(writer.manifest.segments[numbers[0]].files) if len(rows) else []
-    # Postings take about a gigabyte to merge, so only one kind of them is merged at a time.
-    tasks, last_postings = {}, None
-    for key in keys:
-        block = writer.feature_of(key).block
-        if block is Postings and last_postings:
-            last_postings.result()
-        tasks[key] = workers.submit(_merge_block, key, parts, block, writer.manifest.models.get(key))
-        last_postings = tasks[key] if block is Postings else last_postings
-    files = {key: task.result() for key, task in tasks.items()}
-    owners, times = catalogue.owners[rows], catalogue.times[rows]
-    writer.drop_segments(numbers)
+    segments, catalogue = writer.segments(), writer.catalogue
+    rows = np.flatnonzero(segments.rows_of(numbers) & catalogue.living_rows())
     if len(rows):
-        writer.add_segment(Segment(len(rows), files), owners, times)
+        parts = [(segments[number], kept) for number, _, kept in segments.split(rows)]
+        merged = _merged(writer, writer.manifest.segments[numbers[0]], parts, workers)
+        writer.add_segment(merged, catalogue.owners[rows], catalogue.times(rows))
+    writer.drop_segments(numbers)
     writer.commit()
 
 
-def _next_merge(writer: Writer, only: set[str] | None) -> list[int]:
-    alive = np.concatenate([[0], np.cumsum(writer.catalogue.owners != DEAD)])
-    living = np.diff(alive[writer.starts]).tolist()
-    if empty := [number for number, count in enumerate(living) if not count]:
+def _next_merge(writer: Writer, only: Contents | None) -> list[int]:
+    living = dict(enumerate(writer.segments().counts(writer.catalogue.living_rows())))
+    if empty := [number for number, count in living.items() if not count]:
         return empty
-    alike: dict[frozenset[str], dict[int, int]] = defaultdict(dict)
+    alike: dict[Contents, dict[int, int]] = defaultdict(dict)
     for number, segment in enumerate(writer.manifest.segments):
-        if only in (None, set(segment.files)) and not any(key.endswith(NEXT) for key in segment.files):
-            alike[frozenset(segment.files)][number] = segment.size
-    plans = (plan_merge(sizes, dict(enumerate(living)), only is None) for sizes in alike.values())
+        if only in (None, contents_of(segment)) and not segment.next_codes:
+            alike[contents_of(segment)][number] = segment.size
+    plans = (plan_merge(sizes, living, at_end=only is None) for sizes in alike.values())
     return next(filter(None, plans), [])
 
 
 def merge_segments(
-    writer: Writer, workers: Workers, progress: Progress, only: set[str] | None = None
+    writer: Writer, workers: Workers, progress: Progress, only: Contents | None = None
 ) -> None:
     """Merge for as long as it pays, committing each step.
 
-    Midway through a run, `only` gives the keys of new segments: tasks may be reading the others.
+    Midway through a run, `only` gives the contents of new segments: tasks may be reading the others.
     """
     done = 0
     while numbers := _next_merge(writer, only):

@@ -2,60 +2,61 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from cbir.errors import UsageError
 from cbir.features.base import Feature
-from cbir.features.registry import DEFAULT_FEATURES, Features, listed, make_feature
-from cbir.indexing.update import NO_PATHS
-from cbir.indexing.upkeep import salvage
-from cbir.store.manifest import DamagedManifestError, Manifest, read_manifest
-from cbir.store.writer import Writer, create_store, is_vacant, write_lock
+from cbir.features.registry import DEFAULT_FEATURES, THUMBNAIL, Features, listed, make_feature
+from cbir.indexing.scan import NO_PATHS
+from cbir.labels.attach import detach_folder_names
+from cbir.store.catalogue import Catalogue
+from cbir.store.feature_state import FeatureState
+from cbir.store.manifest import Manifest, is_vacant
+from cbir.store.writer import Writer, create_store, sweep, write_lock
 from etree.arrayfile import StrPath
 
+OwnFeatures = Mapping[str, Feature]
 
-def _new_manifest(folder: Path, features: Features = DEFAULT_FEATURES) -> Manifest:
-    """Describe an empty index. Every index has thumbnails, by which copies are found."""
-    made = [make_feature(feature) for feature in [*listed(features), "thumbnail"]]
-    if not any(feature.weight for feature in made):
+
+def instances(features: Features | None) -> dict[str, Feature]:
+    """Return those of some features that are given as instances, by name."""
+    given = (feature for feature in listed(features or THUMBNAIL) if not isinstance(feature, str))
+    return {feature.name: feature for feature in map(make_feature, given)}
+
+
+def full_set(features: Iterable[str | Feature]) -> list[Feature]:
+    """Return the features of a new index."""
+    made = {feature.name: feature for feature in map(make_feature, [*features, THUMBNAIL])}
+    if not any(feature.weight for feature in made.values()):
         raise UsageError("choose at least one feature that ranks pictures, such as hsv")
-    return Manifest({feature.name: feature.settings() for feature in made}, os.fspath(folder))
+    return list(made.values())
+
+
+def new_manifest(folder: Path, features: Features = DEFAULT_FEATURES) -> Manifest:
+    """Describe an empty index."""
+    states = {feature.name: FeatureState.of(feature) for feature in full_set(listed(features))}
+    return Manifest(states, os.fspath(folder))
 
 
 def create(folder: Path, features: Features) -> None:
     """Make an empty index."""
-    create_store(folder, _new_manifest(folder, features))
-
-
-def _committed(folder: Path, own_features: Sequence[Feature]) -> Writer:
-    return Writer.load(folder, Manifest.parse(read_manifest(folder), folder), own_features)
-
-
-def _salvaged(folder: Path, own_features: Sequence[Feature]) -> Writer:
-    try:
-        manifest = Manifest.parse(read_manifest(folder), folder)
-    except DamagedManifestError:
-        manifest = _new_manifest(folder)
-    return salvage(folder, manifest, own_features)
+    create_store(folder, new_manifest(folder, features))
 
 
 @contextlib.contextmanager
-def writing(folder: Path, own_features: Sequence[Feature], *, repair: bool = False) -> Iterator[Writer]:
+def writing(folder: Path, own_features: OwnFeatures) -> Iterator[Writer]:
     """Hold the lock, and clear away what interrupted writers left."""
-    with contextlib.suppress(*[DamagedManifestError] * repair):
-        Manifest.parse(read_manifest(folder), folder)  # No lock file goes into a stranger's folder.
+    Manifest.read(folder)  # No lock file goes into a stranger's folder.
     with write_lock(folder):
-        writer = (_salvaged if repair else _committed)(folder, own_features)
-        if not repair:
-            writer.sweep()
-        yield writer
-        writer.sweep()
+        sweep(folder)
+        yield Writer.open(folder, own_features)
+        sweep(folder)
 
 
 def updating(
     folder: Path,
-    own_features: Sequence[Feature],
+    own_features: OwnFeatures,
     paths: Sequence[StrPath],
     features: Features | None,
     dry_run: bool,
@@ -67,52 +68,54 @@ def updating(
         for path in paths:
             if not os.path.lexists(os.path.expanduser(path)):
                 raise UsageError(f"no such file or folder: {os.fspath(path)!r}")
-        manifest = _new_manifest(folder, DEFAULT_FEATURES if features is None else features)
+        manifest = new_manifest(folder, DEFAULT_FEATURES if features is None else features)
         if dry_run:
-            return contextlib.nullcontext(Writer.load(folder, manifest, own_features))
+            return contextlib.nullcontext(Writer(folder, manifest, Catalogue(), own_features, is_draft=True))
         create_store(folder, manifest)
     return (
-        contextlib.nullcontext(_committed(folder, own_features)) if dry_run else writing(folder, own_features)
+        contextlib.nullcontext(Writer.open(folder, own_features))
+        if dry_run
+        else writing(folder, own_features)
     )
-
-
-def _add_features(writer: Writer, features: Features) -> None:
-    """Add features to an index. Those that it has already must be the same."""
-    for given in listed(features):
-        if isinstance(given, str) and given in writer.features:
-            continue
-        feature = make_feature(given)
-        settings = feature.settings()
-        if writer.manifest.features.setdefault(feature.name, settings) != settings:
-            raise UsageError(
-                f"the index has {feature.name} with the settings {writer.manifest.features[feature.name]}; "
-                "`cbir rebuild` can change them"
-            )
-        writer.features[feature.name] = feature
 
 
 def configure(
     writer: Writer,
-    features: Features | None,
     labels_from_folders: bool | None,
     exclude: Sequence[str],
     clear_excludes: bool,
+    dry_run: bool,
 ) -> None:
     """Record the settings that an update was given."""
     manifest = writer.manifest
-    if features is not None:
-        _add_features(writer, features)
     if labels_from_folders is not None:
         manifest.labels_from_folders = labels_from_folders
-    manifest.excludes = list(
-        dict.fromkeys([*([] if clear_excludes else manifest.excludes), *map(os.fspath, exclude)])
-    )
+    if labels_from_folders is False and not dry_run:
+        with writer.editing_labels() as labels:
+            detach_folder_names(labels)
+    earlier = [] if clear_excludes else manifest.excludes
+    manifest.excludes = list(dict.fromkeys([*earlier, *map(os.fspath, exclude)]))
 
 
-def replace_features(writer: Writer, features: Features) -> None:
-    """Give an index that has no rows exactly these features."""
-    kept = [
-        writer.features.get(given, given) if isinstance(given, str) else given for given in listed(features)
-    ]
-    writer.features, writer.manifest.features = {}, {}
-    _add_features(writer, [*kept, "thumbnail"])
+@contextlib.contextmanager
+def adding_features(writer: Writer, features: Features | None) -> Iterator[None]:
+    """Add features to an index, and take them off again if they fail within the block.
+
+    Those that the index has already must be the same. After Ctrl-C or a full disk they stay, and
+    the next update resumes.
+    """
+    had = set(writer.manifest.features)
+    named = [] if features is None else listed(features)
+    for feature in [*named, *(own for own in writer.own_features.values() if own.name in had)]:
+        if not isinstance(feature, str) or feature not in had:
+            writer.add_feature(make_feature(feature))
+    try:
+        yield
+    except OSError:
+        raise
+    except Exception:
+        committed = Writer.open(writer.folder, {}) if writer.manifest.features.keys() - had else None
+        if committed and (added := committed.manifest.features.keys() - had):
+            committed.drop_features(added)
+            committed.commit()
+        raise

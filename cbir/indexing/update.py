@@ -1,127 +1,174 @@
-"""An update: scan the folders, settle what changed, attach labels, extract the rest."""
+"""An update, in a straight line: scan, plan, extract, settle identities, attach labels, commit."""
 
-import dataclasses
 import os
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from cbir.errors import UsageError
-from cbir.images.walk import SEPARATOR, Exclusions, Found, absolute, find_files, is_other_file, is_reached
-from cbir.indexing.pipeline import Pipeline, lacking_rows
-from cbir.indexing.reconcile import Changes, apply_changes, reconcile
+from cbir.images.files import Hash, hash_of
+from cbir.images.walk import absolute, is_other_file
+from cbir.indexing.pipeline import Pipeline, lacking_a_feature, unfinished
+from cbir.indexing.plan import Plan, make_plan
 from cbir.indexing.report import Tally, UpdateReport
-from cbir.labels.attach import attach_labels
+from cbir.indexing.scan import NO_PATHS, Scan, add_roots, known_roots, scan
+from cbir.indexing.succession import find_successions, pass_on_labels
+from cbir.labels.attach import attach_folder_names, attach_rows
 from cbir.labels.files import LabelRow
-from cbir.store.catalogue import Hash, State, hash_of
+from cbir.store.files import File, State
+from cbir.store.info import kept_aside
 from cbir.store.labels import Labels
+from cbir.store.snapshot import Snapshot
 from cbir.store.writer import Writer
-from cbir.work import Progress, Workers, threads
+from cbir.work import Progress, Workers, in_batches, threads
 from etree.arrayfile import StrPath
 
-NO_PATHS = "name a folder or an image to index"
 _NO_PICTURE = "not a picture; a label file goes after --labels"
+_UNSTEADY = "it changed while it was being read"
+_PASSES = 2  # A file that changes while it is read is scanned and read once more.
 
 
-def _roots_to_scan(writer: Writer, paths: Sequence[StrPath], strays: Container[str]) -> list[bytes]:
-    """Remember the given paths as roots; return them with the known roots inside them."""
-    known = dict.fromkeys(map(os.fsencode, writer.manifest.roots))
-    if not paths:
-        if not known:
+class Update:
+    """Brings an index up to date with some paths, or with every known root."""
+
+    def __init__(
+        self,
+        writer: Writer,
+        paths: Sequence[StrPath],
+        label_rows: Sequence[LabelRow],
+        n_jobs: int,
+        progress: Progress,
+    ) -> None:
+        self._writer, self._label_rows, self._n_jobs, self._progress = writer, label_rows, n_jobs, progress
+        self._tally = Tally()
+        self._problems = {
+            os.fsdecode(path): _NO_PICTURE for path in map(absolute, paths) if is_other_file(path)
+        }
+        if not paths and not writer.manifest.roots:
             raise UsageError(NO_PATHS)
-        return list(known)
-    folders = tuple(root for root in known if root.endswith(SEPARATOR))
-    roots = []
-    for given in paths:
-        path = absolute(given)
-        folder = os.path.join(path, b"")
-        if not os.fspath(given) or not (os.path.lexists(path) or path in known or folder in known):
-            raise UsageError(f"no such file or folder: {os.fspath(given)!r}")
-        if os.fsdecode(path) not in strays:
-            roots.append(folder if os.path.isdir(path) or folder in known else path)
-    nested = tuple(root for root in roots if root.endswith(SEPARATOR))
-    roots += [root for root in known if root.startswith(nested)]
-    # A file that a scan of a known folder finds anyway need not be a root of its own.
-    added = (root for root in roots if root.endswith(SEPARATOR) or not is_reached(root, folders + nested))
-    writer.manifest.roots = list(map(os.fsdecode, known | dict.fromkeys(added)))
-    return list(dict.fromkeys(roots))
+        self._roots = add_roots(writer, paths, self._problems)
+        # A new feature serves only once every folder has it.
+        if not paths or writer.is_draft or len(lacking_a_feature(writer)):
+            self._roots = list(dict.fromkeys(self._roots + known_roots(writer)))
 
+    def dry_run(self) -> UpdateReport:
+        """Report what would be read, and write nothing."""
+        scanned, plan = self._plan()
+        self._apply(plan)
+        report = self._report(scanned)
+        rows = [row._replace(fingerprint=None) for row in self._label_rows]
+        report.labelled, report.unmatched = attach_rows(self._writer.catalogue, Labels(), rows)
+        return report
 
-def _scan(writer: Writer, roots: list[bytes], n_jobs: int, progress: Progress) -> tuple[Found, Changes]:
-    known = writer.catalogue.by_path()
-    folders, files = tuple(root for root in roots if root.endswith(SEPARATOR)), set(roots)
-    present = [
-        root
-        for root in roots
-        if os.path.isdir(root) or (not root.endswith(SEPARATOR) and os.path.lexists(root))
-    ]
-    progress("Scanning", 0, 1)
-    found = find_files(present, Exclusions(writer.manifest.excludes), known, os.fsencode(writer.folder))
-    progress("Scanning", 1, 1)
+    def run(self, workers: Workers, before: Snapshot | None = None) -> UpdateReport:
+        """Do the update. A draft is given the index's last state, which holds the missing files' codes."""
+        writer = self._writer
+        pipeline = Pipeline(writer, workers, self._n_jobs, self._progress)
+        is_altered = writer.has_new_settings()
+        with pipeline.stoppable():
+            for _ in range(_PASSES):
+                scanned, plan = self._plan()
+                is_altered |= plan.alters(writer.catalogue) or writer.has_new_settings()
+                if plan.moved and not writer.is_draft:
+                    writer.save_labels()  # Any that know only a path must learn the picture first.
+                self._apply(plan)
+                if len(unread := unfinished(writer, self._tally.seen)):
+                    pipeline.check_extractors()
+                    self._prepare_to_read()
+                    pipeline.extract(unread)
+                    is_altered = True
+                if not pipeline.changed:
+                    break
+            self._problems |= {file.name: _UNSTEADY for file in writer.catalogue.files(pipeline.changed)}
+            is_altered |= self._survey()
+            if is_altered or len(writer.catalogue.ids(State.INDEXED, is_new=True)):
+                self._settle(before, pipeline.keywords)
+                writer.commit()
+                is_altered = True
+            report = self._report(scanned)
+            if not writer.is_draft and (
+                is_altered or self._label_rows or writer.manifest.labels_from_folders
+            ):
+                self.attach_labels(report)
+            pipeline.finish()
+        return report
 
-    def hashes_of(paths: list[bytes]) -> Iterator[Hash | None]:
-        with threads(n_jobs) as workers:
+    def _hash_files(self, paths: list[bytes]) -> Iterator[Hash | None]:
+        with threads(self._n_jobs) as workers:
             for done, content in enumerate(workers.map(hash_of, paths), 1):
-                progress("Comparing", done, len(paths))
+                self._progress("Comparing", done, len(paths))
                 yield content
 
-    def was_scanned(path: bytes) -> bool:
-        return path.startswith(folders) or path in files
+    def _plan(self) -> tuple[Scan, Plan]:
+        self._progress("Scanning", 0, 1)
+        scanned = scan(self._writer, self._roots)
+        self._progress("Scanning", 1, 1)
+        return scanned, make_plan(self._writer.catalogue, scanned, self._hash_files)
 
-    earlier = writer.manifest.unreachable.items()
-    writer.manifest.unreachable = {
-        path: why
-        for path, why in earlier
-        if not was_scanned(os.path.join(os.fsencode(path), b"")) and os.fsencode(path) not in files
-    }
-    writer.manifest.unreachable |= {os.fsdecode(path): why for path, why in found.problems.items()}
-    return found, reconcile(writer.catalogue, known, found.files, was_scanned, hashes_of)
+    def _apply(self, plan: Plan) -> None:
+        self._tally.note_plan(plan, plan.apply(self._writer), self._writer.catalogue)
 
+    def _prepare_to_read(self) -> None:
+        """Store the scan and the labels given by path, so that an interrupted run loses neither."""
+        writer = self._writer
+        writer.commit()
+        if rows := [row for row in self._label_rows if not row.fingerprint]:
+            with writer.editing_labels() as labels:
+                attach_rows(writer.catalogue, labels, rows)
 
-def _forget_empty(writer: Writer) -> None:
-    """Drop missing files of which nothing is stored, and absent roots that hold nothing."""
-    catalogue = writer.catalogue
-    empty = (catalogue.files["missing"] == 1) & (catalogue.files["state"] != State.INDEXED)
-    if empty.any():
-        kept = np.concatenate([Labels.read(writer.folder).files(), catalogue.owners])
-        catalogue.drop(empty & ~np.isin(catalogue.files["id"], kept))
-    writer.forget_absent_roots()
+    def _survey(self) -> bool:
+        """Read the dates that format 1 did not record, and the pixels of labelled files; say if any."""
+        writer, catalogue = self._writer, self._writer.catalogue
+        ids = catalogue.ids(State.INDEXED, missing=False, surveyed=False)
+        if not len(ids):
+            return False
+        labelled = set(writer.labels().files().tolist())
 
+        def survey(files: Sequence[File]) -> list[File]:
+            return [file.survey(with_pixels=file.id in labelled) for file in files]
 
-def update(
-    writer: Writer,
-    paths: Sequence[StrPath],
-    label_rows: Sequence[LabelRow],
-    workers: Workers | None,
-    n_jobs: int,
-    progress: Progress,
-) -> UpdateReport:
-    """Bring the index up to date with the paths, or with every known root.
+        files = catalogue.files(ids[np.isin(ids, self._tally.seen)])
+        for file in in_batches(survey, files, self._n_jobs, self._progress, "Reading dates"):
+            catalogue.put([file])
+            writer.checkpoint()
+        return len(catalogue.ids(State.INDEXED, missing=False, surveyed=False)) < len(ids)
 
-    Without workers it is a dry run, which reports what would be read and writes nothing.
-    """
-    catalogue, manifest = writer.catalogue, writer.manifest
-    strays = {os.fsdecode(path): _NO_PICTURE for path in map(absolute, paths) if is_other_file(path)}
-    roots = _roots_to_scan(writer, paths, strays)
-    if lacking_rows(writer).any():  # A new feature serves only once every folder has it.
-        roots = list(dict.fromkeys([*roots, *map(os.fsencode, manifest.roots)]))
-    found, changes = _scan(writer, roots, n_jobs, progress)
-    is_altered = changes.alter(catalogue)
-    apply_changes(catalogue, changes, found.files, manifest.next_id)
-    manifest.next_id += len(changes.new)
-    tally = Tally(catalogue, changes)
-    _forget_empty(writer)
+    def _settle(self, before: Snapshot | None, keywords: dict[int, list[str]]) -> None:
+        """Join new files to the missing ones that they continue, and forget what is of no more use."""
+        writer, catalogue = self._writer, self._writer.catalogue
+        if len(catalogue.ids(missing=True)):
+            now, labels = writer.snapshot(), writer.labels()
+            successions = find_successions(
+                now if before is None else before, now, labels, self._tally.just_left
+            )
+            self._tally.note_successions(successions)
+            catalogue.succeed({old.id: new.id for old, new in successions})
+            had_keywords = labels.with_keywords()
+            for old, new in successions:
+                writer.keywords.pop(new.id, None)
+                if new.id in keywords or old.id in had_keywords:
+                    writer.keywords[old.id] = keywords.get(new.id, [])
+            missing = catalogue.ids(missing=True)
+            never_read = np.setdiff1d(missing, catalogue.ids(State.INDEXED))
+            useless = np.union1d(never_read, catalogue.displaced(missing)).astype(np.int64)
+            catalogue.drop(np.setdiff1d(useless, labels.files()))
+        catalogue.settle()
+        writer.forget_absent_roots()
 
-    has_new_settings = bool(workers) and writer.has_new_settings()  # As after the index has moved.
-    if workers and (is_altered or has_new_settings):
-        writer.commit()  # Ids are now fixed, so labels can refer to them.
-    labelled, unmatched = 0, list[str]()
-    if label_rows or manifest.labels_from_folders or changes.moved or has_new_settings:
-        labelled, unmatched = attach_labels(writer, label_rows, save=workers is not None)
-    if workers:
-        Pipeline(writer, workers, n_jobs, progress).run(tally.ids)
+    def attach_labels(self, report: UpdateReport) -> None:
+        """Store the labels that come from files and folders, and say in the report what became of them."""
+        writer, catalogue = self._writer, self._writer.catalogue
+        with writer.editing_labels() as labels:
+            pass_on_labels(writer, labels, self._tally.just_left)
+            report.labelled, report.unmatched = attach_rows(catalogue, labels, self._label_rows)
+            if writer.manifest.labels_from_folders:
+                attach_folder_names(catalogue, labels, writer.manifest.roots)
+            aside = kept_aside(catalogue, labels).items()
+            report.aside = [os.fsdecode(claim.path) for id_, claim in aside if id_ in self._tally.just_left]
 
-    report = tally.report(strays | {os.fsdecode(path): why for path, why in found.problems.items()})
-    scanned = (root for root in manifest.roots if root.endswith(os.sep) and os.fsencode(root) in roots)
-    absent = [os.path.normpath(root) for root in scanned if not os.path.isdir(root)]
-    return dataclasses.replace(report, labelled=labelled, unmatched=unmatched, absent=absent)
+    def _report(self, scanned: Scan) -> UpdateReport:
+        problems = {os.fsdecode(path): reason for path, reason in scanned.found.problems.items()}
+        report = self._tally.report(self._writer.catalogue, self._problems | problems)
+        roots = set(map(os.path.normpath, self._writer.manifest.roots))
+        report.absent = [folder for folder in scanned.absent_folders() if folder in roots]
+        return report

@@ -1,4 +1,4 @@
-"""Removing files from an index, checking it, and starting it afresh."""
+"""Removing files from an index, and checking it."""
 
 import os
 import shutil
@@ -7,110 +7,100 @@ from pathlib import Path
 
 import numpy as np
 
-from cbir.errors import StoreError, UsageError
-from cbir.features.base import Feature
-from cbir.features.registry import restore_features
-from cbir.images.walk import Exclusions, absolute, find_files
+from cbir.errors import NotIndexedError, StoreError
+from cbir.images.walk import SEPARATOR, as_folder
 from cbir.indexing.merge import merge_segments
-from cbir.store.cache import CACHE
-from cbir.store.catalogue import Catalogue, State
-from cbir.store.labels import Labels, editing_labels
-from cbir.store.manifest import Manifest, read_manifest
-from cbir.store.shelf import read_data
+from cbir.indexing.scan import known_roots, look
+from cbir.store.catalogue import Ids
+from cbir.store.datafiles import read_data
+from cbir.store.files import State
+from cbir.store.label_store import were_labels_lost
+from cbir.store.manifest import CACHE, LABELS, Manifest
+from cbir.store.snapshot import spellings
 from cbir.store.writer import Writer
 from cbir.work import Progress, threads
 from etree.arrayfile import StrPath
-from etree.jit import Array
 
 
-def _drop(writer: Writer, mask: Array, n_jobs: int, progress: Progress) -> int:
-    catalogue = writer.catalogue
-    dropped = catalogue.files[mask]
-    catalogue.drop(mask)
+def _drop(writer: Writer, ids: Ids) -> int:
+    """Forget files and commit; return how many of them were pictures, or claimed to be."""
+    count = len(np.setdiff1d(ids, writer.catalogue.ids(State.IGNORED)))
+    writer.catalogue.drop(ids)
     writer.forget_absent_roots()
     writer.commit()
-    with editing_labels(writer.folder, catalogue.files["id"], catalogue.paths) as labels:
-        labels.forget(dropped["id"])
-    if len(dropped):  # Thumbnails and taggers would remember them.
+    if count:  # Thumbnails and taggers would remember them.
         shutil.rmtree(writer.folder / CACHE, ignore_errors=True)
+    return count
+
+
+def _reclaim(writer: Writer, n_jobs: int, progress: Progress) -> None:
     with threads(n_jobs) as workers:
         merge_segments(writer, workers, progress)
-    return int(np.count_nonzero(dropped["state"] != State.IGNORED))
+
+
+def _named_by(writer: Writer, given: StrPath, roots: set[bytes]) -> tuple[bytes, list[int]]:
+    """Return a path as the index spells it, a folder's with a separator, and the files that it means."""
+    catalogue = writer.catalogue
+    for path in spellings(given) if os.fspath(given) else ():
+        if path in catalogue.holders or path in roots:
+            return path, [catalogue.holders[path]] if path in catalogue.holders else []
+        inside = catalogue.under(folder := as_folder(path))
+        if len(inside) or any(root.startswith(folder) for root in roots):
+            return folder, inside.tolist()
+    raise NotIndexedError(given)
 
 
 def remove(writer: Writer, paths: Sequence[StrPath], n_jobs: int, progress: Progress) -> int:
     """Forget files, or all files in folders, with their labels; return how many."""
-    known = {*writer.catalogue.paths, *map(os.fsencode, writer.manifest.roots)}
-    files, folders = set(), []
-    for given in paths:
-        path = absolute(given)
-        folder = os.path.join(path, b"")
-        if path in known:
-            files.add(path)
-        elif os.fspath(given) and any(other.startswith(folder) for other in known):
-            folders.append(folder)
-        else:
-            raise UsageError(f"not in the index: {os.fspath(given)!r}")
-
-    def is_named(path: bytes) -> bool:
-        return path in files or path.startswith(tuple(folders))
-
-    writer.manifest.roots = [root for root in writer.manifest.roots if not is_named(os.fsencode(root))]
-    return _drop(writer, np.array(list(map(is_named, writer.catalogue.paths)), bool), n_jobs, progress)
+    roots = set(known_roots(writer))
+    named = dict(_named_by(writer, given, roots) for given in paths)
+    folders = tuple(path for path in named if path.endswith(SEPARATOR))
+    kept = (root for root in known_roots(writer) if root not in named and not root.startswith(folders))
+    writer.manifest.roots = list(map(os.fsdecode, kept))
+    ids = [file_id for inside in named.values() for file_id in inside]
+    with writer.editing_labels() as labels:
+        labels.forget(ids)
+    count = _drop(writer, ids)
+    _reclaim(writer, n_jobs, progress)
+    return count
 
 
-def _scan_roots(writer: Writer) -> tuple[set[bytes], list[str]]:
-    """Return the files that are there now, and the folders of which no known file is."""
-    roots = list(map(os.fsencode, writer.manifest.roots))
-    known = set(writer.catalogue.paths)
-    found = find_files(roots, Exclusions(writer.manifest.excludes), known, os.fsencode(writer.folder))
-    there = known.intersection(found.files)
-    folders = [root for root in writer.manifest.roots if root.endswith(os.sep)]
-    absent = [
-        root
-        for root, held in zip(folders, writer.catalogue.under(folders), strict=True)
-        if held and there.isdisjoint(writer.catalogue.paths[at] for at in held)
-    ]
-    return there, absent + [os.fsdecode(path) for path in found.problems if os.path.isdir(path)]
-
-
-def _refuse_absent(absent: list[str], action: str) -> None:
-    if absent:
+def refuse_absent_folders(writer: Writer, action: str, force: bool = False) -> set[bytes]:
+    """Stop if a root holds none of its files, unless forced; return the known paths that are there."""
+    catalogue, roots = writer.catalogue, known_roots(writer)
+    found = look(writer, roots).found
+    there = catalogue.holders.keys() & found.files.keys()
+    held = {root: catalogue.paths(catalogue.under(root)) for root in roots if root.endswith(SEPARATOR)}
+    absent = [root for root, paths in held.items() if paths and there.isdisjoint(paths)]
+    absent += filter(os.path.isdir, found.problems)
+    if absent and not force:
         raise StoreError(
-            f"{absent[0]} is absent or holds none of its images; is its drive plugged in? "
+            f"{os.fsdecode(absent[0])} is absent or holds none of its images; is its drive plugged in? "
             f"To {action} all the same, use --force"
         )
+    return there
 
 
-def _bequeath(writer: Writer, leaving: Array) -> None:
-    """Pass labels to identical files that stay: a library is often moved by copying it first."""
-    files = writer.catalogue.files
-    staying = files[~leaving & (files["state"] == State.INDEXED)]
-    heirs = dict(zip(map(bytes, staying["hash"]), staying["id"].tolist(), strict=True))
-    with editing_labels(writer.folder, files["id"], writer.catalogue.paths) as labels:
-        inherited: dict[int, list[str]] = {}
-        for file in files[leaving & np.isin(files["id"], labels.files())]:
-            if (heir := heirs.get(bytes(file["hash"]))) is not None:
-                inherited[heir] = sorted({*inherited.get(heir, labels.of(heir)), *labels.of(file["id"])})
-                if caption := labels.captions.get(file["id"]):
-                    labels.captions.setdefault(heir, caption)
-        labels.assign(inherited)
+def prune(writer: Writer, force: bool, discard_labels: bool, n_jobs: int, progress: Progress) -> int:
+    """Forget the files that an update marked as missing and that still are; return how many.
 
-
-def prune(writer: Writer, force: bool, n_jobs: int, progress: Progress) -> int:
-    """Forget the files that an update marked as missing and that still are; return how many."""
-    there, absent = _scan_roots(writer)
-    _refuse_absent([] if force else absent, "prune")
+    Their labels pass to an identical file, or else are kept aside until the picture returns.
+    """
     catalogue = writer.catalogue
-    holders = catalogue.by_path()
-    back = [holders[path] for path in there]
-    mask = catalogue.files["missing"] == 1
-    mask[back] = False
-    for at in np.flatnonzero(mask & np.isin(catalogue.files["id"], Labels.read(writer.folder).files())):
-        is_excluded = holders[catalogue.paths[at]] == at and os.path.isfile(catalogue.paths[at])
-        mask[at] = not is_excluded  # Its labels wait for it.
-    _bequeath(writer, mask)
-    return _drop(writer, mask, n_jobs, progress)
+    there = refuse_absent_folders(writer, "prune", force)
+    with writer.editing_labels() as labels:  # This stores the fingerprints that they will be known by.
+        labelled = set(labels.files().tolist())
+    leaving = []
+    for file in catalogue.files(catalogue.ids(missing=True)):
+        is_excluded = file.id in labelled and os.path.isfile(file.path)
+        if catalogue.holders[file.path] != file.id or not (file.path in there or is_excluded):
+            leaving.append(file.id)
+    count = _drop(writer, leaving)
+    with writer.editing_labels() as labels:
+        if discard_labels:
+            labels.forget(list(labels.aside))
+    _reclaim(writer, n_jobs, progress)
+    return count
 
 
 def verify(folder: Path, progress: Progress) -> list[str]:
@@ -118,7 +108,7 @@ def verify(folder: Path, progress: Progress) -> list[str]:
     faults: dict[str, str] = {}
     checked: set[str] = set()
     # The manifest is read again and again, in case a writer replaces files meanwhile.
-    while (names := Manifest.parse(read_manifest(folder), folder).files()) - checked:
+    while (names := (manifest := Manifest.read(folder)).files()) - checked:
         for name in sorted(names - checked):
             checked.add(name)
             try:
@@ -128,40 +118,11 @@ def verify(folder: Path, progress: Progress) -> list[str]:
             progress("Verifying", len(names & checked), len(names))
     found = [fault for name, fault in faults.items() if name in names]
     try:
-        Labels.read(folder)
+        if were_labels_lost(folder, manifest):
+            found.append(
+                f"{folder / LABELS} was lost, with any labels in it; restore it from a backup, "
+                "or run `cbir rebuild` to go on without them"
+            )
     except StoreError as error:
         found.append(str(error))
     return found
-
-
-def salvage(folder: Path, manifest: Manifest, own_features: Sequence[Feature]) -> Writer:
-    """Open an index whose catalogue may be damaged; then the labelled files make a new one."""
-    try:
-        return (
-            Writer.load(folder, manifest, own_features)
-            if manifest.catalogue
-            else _from_labels(folder, manifest, own_features)
-        )
-    except StoreError:
-        return _from_labels(folder, manifest, own_features)
-
-
-def _from_labels(folder: Path, manifest: Manifest, own_features: Sequence[Feature]) -> Writer:
-    paths = dict(sorted(Labels.read(folder).paths.items()))
-    catalogue = Catalogue()
-    catalogue.append(np.array(list(paths), np.int64), list(paths.values()))
-    catalogue.files["missing"] = 1
-    manifest.segments = []
-    manifest.next_id = max(manifest.next_id, max(paths, default=-1) + 1)
-    writer = Writer(folder, manifest, catalogue, restore_features(manifest.features, own_features))
-    writer.follow_move()
-    return writer
-
-
-def clear(writer: Writer, force: bool) -> None:
-    """Drop every row and model, so that the next update reads all files again."""
-    _refuse_absent([] if force else _scan_roots(writer)[1], "rebuild")
-    manifest = writer.manifest
-    writer.drop_segments(list(range(len(manifest.segments))))
-    manifest.models, manifest.fitted_on, manifest.frozen = {}, {}, []
-    writer.catalogue.files["state"] = State.PENDING

@@ -4,14 +4,16 @@ import functools
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from cbir.labels.files import LabelRow
-from cbir.store.catalogue import State
-from cbir.store.labels import Source, clean_labels, editing_labels
-from cbir.store.snapshot import Snapshot
+from cbir.store.catalogue import Catalogue
+from cbir.store.files import State
+from cbir.store.labels import Labels, Origin, clean_labels
+from cbir.store.matching import Claim, find_claimed
 
 
 def _plain(path: str) -> str:
@@ -65,27 +67,42 @@ class PathMatcher:
         return alike[0]
 
 
-def match_rows(
-    rows: Sequence[LabelRow], paths: Sequence[str]
-) -> tuple[dict[int, list[str]], dict[int, str], list[str]]:
-    """Return labels and captions by the path's number, and the names that match no path.
-
-    Several rows for one image add up.
-    """
+def _match_paths(rows: Sequence[LabelRow], paths: Sequence[str]) -> list[int | None]:
+    """Return the number of the path that each row means."""
     matcher = PathMatcher(paths)
-    labels: dict[int, list[str]] = {}
-    captions, unmatched = {}, []
     exact = list(map(matcher.exactly, rows))
     claimed = set(exact)
-    for row, number in zip(rows, exact, strict=True):
-        if number is None and (number := matcher.loosely(row, claimed)) is None:
-            unmatched.append(row.name)
-            continue
-        if row.labels is not None:
-            labels[number] = list(dict.fromkeys(labels.get(number, []) + row.labels))
-        if row.caption:
-            captions[number] = row.caption
-    return labels, captions, unmatched
+    return [
+        matcher.loosely(row, claimed) if number is None else number
+        for row, number in zip(rows, exact, strict=True)
+    ]
+
+
+class Matched(NamedTuple):
+    """What a label file says, by the number of the image that it is about."""
+
+    labels: dict[int, list[str]]
+    captions: dict[int, str]
+    unmatched: list[str]  # The names in the other rows.
+
+    @classmethod
+    def gather(cls, rows: Iterable[tuple[LabelRow, int | None]]) -> "Matched":
+        """Add up the rows for each image."""
+        matched = cls({}, {}, [])
+        for row, number in rows:
+            if number is None:
+                matched.unmatched.append(row.name)
+                continue
+            if row.labels is not None:
+                matched.labels[number] = list(dict.fromkeys(matched.labels.get(number, []) + row.labels))
+            if row.caption:
+                matched.captions[number] = row.caption
+        return matched
+
+
+def match_rows(rows: Sequence[LabelRow], paths: Sequence[str]) -> Matched:
+    """Match rows by their paths alone."""
+    return Matched.gather(zip(rows, _match_paths(rows, paths), strict=True))
 
 
 def _folder_labels(paths: Sequence[str], roots: Sequence[str]) -> list[list[str]]:
@@ -100,25 +117,43 @@ def _folder_labels(paths: Sequence[str], roots: Sequence[str]) -> list[list[str]
     return [labels_of(os.path.dirname(path)) for path in paths]
 
 
-def attach_labels(snapshot: Snapshot, rows: Sequence[LabelRow], save: bool) -> tuple[int, list[str]]:
-    """Store a label file's rows and the folders' names; return how many files matched, and what did not."""
-    catalogue = snapshot.catalogue
-    positions = np.fromiter(catalogue.by_path().values(), np.int64)
-    positions = positions[catalogue.files["state"][positions] != State.IGNORED]
-    ids, paths = catalogue.files["id"][positions].tolist(), list(map(catalogue.path, positions))
-    listed, captions, unmatched = match_rows(rows, paths)
-    if save:
-        with editing_labels(snapshot.folder, catalogue.files["id"], catalogue.paths) as labels:
-            labels.replace(Source.FILE, {ids[number]: names for number, names in listed.items()})
-            labels.captions |= {ids[number]: caption for number, caption in captions.items()}
-            if snapshot.manifest.labels_from_folders:
-                folders = _folder_labels(paths, snapshot.manifest.roots)
-                labels.replace(Source.FOLDER, dict(zip(ids, folders, strict=True)))
-    return len(listed.keys() | captions.keys()), unmatched
+def _listed_files(catalogue: Catalogue) -> tuple[list[int], list[str]]:
+    """Return the ids and the paths of the files that a path can mean."""
+    ids = np.setdiff1d(list(catalogue.holders.values()), catalogue.ids(State.IGNORED)).astype(np.int64)
+    return ids.tolist(), list(map(os.fsdecode, catalogue.paths(ids)))
 
 
-def detach_folder_labels(snapshot: Snapshot) -> None:
+def attach_rows(catalogue: Catalogue, labels: Labels, rows: Sequence[LabelRow]) -> tuple[int, list[str]]:
+    """Take in a label file's rows; return how many files they matched, and the names that match none.
+
+    A row with a fingerprint means that picture, wherever it is. If it is nowhere, it is kept aside.
+    """
+    owners: list[tuple[LabelRow, int | None]] = []
+    if by_path := [row for row in rows if not row.fingerprint]:
+        ids, paths = _listed_files(catalogue)
+        numbers = _match_paths(by_path, paths)
+        owners += zip(by_path, (None if number is None else ids[number] for number in numbers), strict=True)
+    by_content = [row for row in rows if row.fingerprint]
+    claims = [Claim(row.former_path, row.fingerprint) for row in by_content if row.fingerprint]
+    found = find_claimed(catalogue, claims)
+    absent = [number for number in range(len(claims)) if number not in found]
+    found.update(zip(absent, labels.set_aside(claims[number] for number in absent), strict=True))
+    owners += [(row, found[number]) for number, row in enumerate(by_content)]
+
+    matched = Matched.gather(owners)
+    if matched.labels:
+        labels.replace(Origin.FILE, matched.labels)
+    labels.captions |= matched.captions
+    n_files = sum(file_id >= 0 for file_id in matched.labels.keys() | matched.captions.keys())
+    return n_files, matched.unmatched + [by_content[number].name for number in absent]
+
+
+def attach_folder_names(catalogue: Catalogue, labels: Labels, roots: Sequence[str]) -> None:
+    """Label every file after its folders."""
+    ids, paths = _listed_files(catalogue)
+    labels.replace(Origin.FOLDER, dict(zip(ids, _folder_labels(paths, roots), strict=True)))
+
+
+def detach_folder_names(labels: Labels) -> None:
     """Take off the labels that came from folders' names."""
-    ids = snapshot.catalogue.files["id"]
-    with editing_labels(snapshot.folder, ids, snapshot.catalogue.paths) as labels:
-        labels.replace(Source.FOLDER, dict.fromkeys(ids.tolist(), ()))
+    labels.replace(Origin.FOLDER, dict.fromkeys(labels.files().tolist(), ()))

@@ -1,55 +1,67 @@
-"""Looking up, editing and exporting the labels of indexed files."""
+"""Editing and exporting the labels of indexed files."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import TextIO
 
-import numpy as np
-
 from cbir.errors import UsageError
-from cbir.labels.files import write_label_table
-from cbir.retrieval.query import Item, row_of
-from cbir.retrieval.view import View
-from cbir.store.labels import Labels, clean_labels, editing_labels
-from etree.arrayfile import StrPath
+from cbir.labels.files import replaced_name, write_label_table
+from cbir.retrieval.query import Target, file_id_of
+from cbir.store.info import kept_aside
+from cbir.store.label_store import StoredLabels
+from cbir.store.labels import Labels, clean_labels
+from cbir.store.snapshot import Snapshot
 
-Target = StrPath | Item
-
-
-def file_id(view: View, target: Target) -> int:
-    """Return the id of an indexed file, which may be missing just now."""
-    if isinstance(target, Item):
-        return int(view.catalogue.owners[row_of(view, target)])
-    if (position := view.position_of(target)) is None:
-        raise UsageError(f"not in the index: {os.fspath(target)!r}")
-    return int(view.catalogue.files["id"][position])
+Changes = Mapping[Target, Iterable[str] | str]
 
 
-def item_of(view: View, target: Target) -> Item:
-    """Return an indexed picture, given as one or by its path."""
-    return target if isinstance(target, Item) else Item(file_id(view, target))
+def _by_id(snapshot: Snapshot, changes: Changes) -> dict[int, list[str]]:
+    return {file_id_of(snapshot, target): clean_labels(names) for target, names in changes.items()}
 
 
-def change_labels(
-    view: View,
-    changes: Mapping[Target, Iterable[str] | str],
-    combine: Callable[[list[str], list[str]], list[str]],
-) -> None:
-    """Give each file `combine(its labels, the given ones)`, all in one write."""
-    given = {file_id(view, target): clean_labels(names) for target, names in changes.items()}
-    with editing_labels(view.snapshot.folder, view.catalogue.files["id"], view.catalogue.paths) as labels:
-        labels.assign(
-            {file: list(dict.fromkeys(combine(labels.of(file), names))) for file, names in given.items()}
-        )
+def set_labels(snapshot: Snapshot, labels: Labels, changes: Changes) -> None:
+    """Give files exactly these labels."""
+    labels.assign(_by_id(snapshot, changes))
 
 
-def export_labels(view: View, labels: Labels, file: TextIO) -> int:
-    """Write a label file for every file that has labels or a caption; return how many."""
-    catalogue = view.catalogue
-    positions = np.flatnonzero(np.isin(catalogue.files["id"], labels.files()))
-    rows = [
-        (catalogue.path(at), ";".join(labels.of(known)), labels.captions.get(known, ""))
-        for at, known in zip(positions, catalogue.files["id"][positions].tolist(), strict=True)
-    ]
-    write_label_table(file, sorted(rows), ("path", "labels", "caption"))
+def add_labels(snapshot: Snapshot, labels: Labels, changes: Changes) -> None:
+    """Give files these labels too."""
+    given = _by_id(snapshot, changes).items()
+    labels.assign({file_id: list(dict.fromkeys(labels.of(file_id) + names)) for file_id, names in given})
+
+
+def remove_labels(snapshot: Snapshot, labels: Labels, changes: Changes) -> None:
+    """Take these labels off files."""
+    given = _by_id(snapshot, changes).items()
+    labels.assign({id_: [name for name in labels.of(id_) if name not in names] for id_, names in given})
+
+
+def restore_labels(snapshot: Snapshot, labels: Labels, targets: Iterable[Target]) -> int:
+    """Give files the labels that are kept aside for the last picture at their paths; return how many."""
+    catalogue = snapshot.catalogue
+    waiting = {claim.path: id_ for id_, claim in sorted(kept_aside(catalogue, labels).items())}
+    files = catalogue.files([file_id_of(snapshot, target) for target in targets])
+    heirs = {waiting[file.path]: file.id for file in files if file.path in waiting}
+    if not heirs:
+        raise UsageError("no labels are kept aside for these paths")
+    labels.transfer(heirs)
+    return len(heirs)
+
+
+def export_labels(snapshot: Snapshot, labels: Labels, file: TextIO) -> int:
+    """Write a label file for every picture that has labels or a caption; return how many."""
+    catalogue = snapshot.catalogue
+    stored = StoredLabels.of(labels, catalogue, [])
+    pathless = {*labels.aside, *catalogue.displaced(stored.ids)}
+    rows, n_listed = [], Counter[bytes]()
+    for file_id, (path, fingerprint) in zip(stored.ids.tolist(), stored.claims(), strict=True):
+        name = os.fsdecode(path)
+        if file_id in pathless:
+            n_listed[path] += 1
+            if path in catalogue.holders or n_listed[path] > 1:
+                name = replaced_name(name, n_listed[path])
+        said = ";".join(labels.of(file_id)), labels.captions.get(file_id, "")
+        rows.append((name, *said, fingerprint.to_text()))
+    write_label_table(file, sorted(rows), ("path", "labels", "caption", "cbir_fingerprint"))
     return len(rows)

@@ -2,13 +2,18 @@
 
 import csv
 import io
+import itertools
 import json
 import os
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from cbir.errors import CbirError, UsageError
+from cbir.images.fingerprint import Fingerprint
+from cbir.store.label_store import StoredLabels
 from cbir.store.labels import clean_labels
 from cbir.text import decode, from_cell, to_cell
 from etree.arrayfile import StrPath
@@ -18,9 +23,12 @@ _COLUMNS = {
     "path": ("path", "filepath", "file", "filename", "image", "imagepath", "imageid", "id", "name"),
     "labels": ("labels", "label", "tags", "tag", "keywords", "cuis", "concepts", "class", "category"),
     "caption": ("caption", "captions", "description", "text"),
+    "fingerprint": ("cbirfingerprint",),
 }
 _DELIMITERS = ",\t;|"
 _HEADER_LINES = 20
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_REPLACED = re.compile(r" \(replaced \d+\)\Z")
 
 
 class LabelRow(NamedTuple):
@@ -30,6 +38,17 @@ class LabelRow(NamedTuple):
     folder: str
     labels: list[str] | None
     caption: str | None
+    fingerprint: Fingerprint | None = None  # An export has one, which outranks the path.
+
+    @property
+    def former_path(self) -> bytes:
+        """Where the picture was when the row was written."""
+        return os.fsencode(os.path.join(self.folder, _REPLACED.sub("", self.name)))
+
+
+def replaced_name(path: str, number: int) -> str:
+    """Name a picture whose path another has taken, so that no path is listed twice."""
+    return f"{path} (replaced {number})"
 
 
 def _find_columns(cells: Iterable[str]) -> dict[str, int] | None:
@@ -116,7 +135,21 @@ def _row(record: dict[str, Any], folder: str) -> LabelRow:
         labels = clean_labels(
             map(_label_text, labels if isinstance(labels, list) else [] if labels is None else [labels])
         )
-    return LabelRow(name, folder, labels, caption and caption.strip())
+    fingerprint = Fingerprint.from_text(str(record.get("fingerprint") or ""))
+    return LabelRow(
+        name, folder, labels, caption and caption.strip(), fingerprint if fingerprint.is_known else None
+    )
+
+
+def _stored_rows(path: Path) -> list[LabelRow]:
+    """Read an index's labels.h5, or a backup of one."""
+    stored, rows = StoredLabels.read(path), []
+    n_holders = Counter(stored.paths)
+    for file_id, (held, fingerprint) in zip(stored.ids.tolist(), stored.claims(), strict=True):
+        name = os.fsdecode(held) if n_holders[held] == 1 else replaced_name(os.fsdecode(held), len(rows) + 1)
+        said = stored.labels.of(file_id), stored.labels.captions.get(file_id)
+        rows.append(LabelRow(name, os.sep, *said, fingerprint if fingerprint.is_known else None))
+    return rows
 
 
 def read_label_file(path: StrPath, bare_column: str = "labels") -> list[LabelRow]:
@@ -129,7 +162,10 @@ def read_label_file(path: StrPath, bare_column: str = "labels") -> list[LabelRow
         with path.open("rb") as file:
             if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
                 raise CbirError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
-            text = decode(file.read()).replace("\n\ufeff", "\n")  # Joined files keep their BOMs.
+            content = file.read()
+        if content.startswith(_HDF5_SIGNATURE):
+            return _stored_rows(path)
+        text = decode(content).replace("\n\ufeff", "\n")  # Joined files keep their BOMs.
         folder, rows = os.path.realpath(path.parent), []
         records = _json_records(text) if text.lstrip().startswith("{") else _table_records(text, bare_column)
         for number, record in records:
@@ -146,6 +182,11 @@ def write_label_table(
     file: TextIO, rows: Iterable[tuple[str, ...]], columns: tuple[str, ...], delimiter: str = ","
 ) -> None:
     """Write CSV that `read_label_file` reads back and in which a spreadsheet runs nothing."""
-    writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
-    writer.writerows([columns] if columns else [])
-    writer.writerows(map(to_cell, row) for row in rows)
+    header = [columns] if columns else []
+    for row in itertools.chain(header, rows):
+        # Before Python 3.13, a carriage return is quoted only if it is part of the line ending.
+        csv.writer(line := io.StringIO(), delimiter=delimiter, lineterminator="\r\n").writerow(
+            map(to_cell, row)
+        )
+        text = line.getvalue().removesuffix("\r\n") + "\n"
+        file.write(text.encode(errors="backslashreplace").decode())  # A path need not be Unicode.

@@ -2,7 +2,7 @@
 
 Each dense feature gives two opinions of a picture. One is the RBF similarity of Muneesawang and
 Guan: a Gaussian a dimension, centred on the liked and away from the disliked, as wide as the liked
-are spread. The other, a kernel regression on the marks, can follow several clusters at once.
+are spread. The other, a kernel regression on the examples, can follow several clusters at once.
 As in PicSOM, a feature counts for more the better it tells the liked from the disliked.
 """
 
@@ -11,21 +11,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cbir.features.vectors import Vectors, mean_code, unit_length
 from cbir.retrieval.fusion import weights_of
-from cbir.retrieval.query import Query
-from cbir.retrieval.rank import Method, Ranking, rank
-from cbir.retrieval.view import View
+from cbir.retrieval.query import Query, average_of
+from cbir.retrieval.rank import Ranker, Ranking
+from cbir.store.columns import dense
 from etree.jit import Array
 
-_SHORTLIST = 200
+_SHORTLIST = 200  # Pictures near the average of the liked.
 _PER_EXAMPLE = 30
 _MOST_EXAMPLES = 16  # The latest liked pictures also fetch their own neighbours.
-_REPULSION = 0.5
-_WIDTH = 3
+_REPULSION = 0.5  # How far the centre moves away from the disliked, as a share of its distance to them.
+_WIDTH = 3  # Of a Gaussian, in standard deviations.
 _RIDGE = 0.3
-_RBF_SHARE = 0.3
-_KEYPOINT_GAIN = 3
+_RBF_SHARE = 0.3  # The regression has the rest.
+_KEYPOINT_GAIN = 3  # Brings the logarithm of keypoint evidence to the scale of the standard scores.
+_PRIOR_SEPARATION, _PRIOR_EXAMPLES = 0.75, 2  # A feature is believed as if so many examples had shown this.
+_LEAST_TRUST = 0.1
 
 
 def rbf_similarity(points: Array, liked: Array, disliked: Array) -> Array:
@@ -38,81 +39,87 @@ def rbf_similarity(points: Array, liked: Array, disliked: Array) -> Array:
     return np.asarray(np.exp(-(((points - centre) / widths) ** 2) / 2) @ spread**2)
 
 
-def _regression(points: Array, marked: Array, is_liked: Array) -> tuple[Array, float]:
-    """Return a score for each point, and how often left-out liked marks beat disliked ones."""
-    scale = max(1 - float(np.mean(points @ marked.T)), 1e-3)
-    inverse = np.linalg.inv(np.exp((marked @ marked.T - 1) / scale) + _RIDGE * np.eye(len(marked)))
+def _regression(points: Array, examples: Array, is_liked: Array) -> tuple[Array, Array]:
+    """Fit 1 to the liked and 0 to the rest; return each point's score, and each example's when left out.
+
+    The kernel is exp(-cosine distance / its mean). For ridge regression with coefficients c = K^-1 y,
+    leaving out example i changes its prediction to y_i - c_i / (K^-1)_ii, so nothing is fitted twice.
+    """
+    mean_distance = max(1 - float(np.mean(points @ examples.T)), 1e-3)
+
+    def kernel(vectors: Array) -> Array:
+        return np.asarray(np.exp((vectors @ examples.T - 1) / mean_distance))
+
+    inverse = np.linalg.inv(kernel(examples) + _RIDGE * np.eye(len(examples)))
     coefficients = inverse @ is_liked
-    left_out = is_liked - coefficients / np.diag(inverse)
-    wins = left_out[is_liked == 1, None] > left_out[is_liked == 0]
-    trust = min(is_liked.sum() - 1, len(marked) - is_liked.sum())  # One mark alone shows nothing.
-    separation = (trust * wins.mean() + 2 * 0.75) / (trust + 2) if wins.size else 0.75
-    return np.exp((points @ marked.T - 1) / scale) @ coefficients, float(separation)
+    return kernel(points) @ coefficients, is_liked - coefficients / np.diag(inverse)
 
 
-def _spread_out(scores: Array) -> Array:
+def _trust(left_out: Array, is_liked: Array) -> float:
+    """Weigh a feature by how it orders the examples: from about 0 for chance, to 2 for no fault."""
+    liked, disliked = left_out[is_liked], left_out[~is_liked]
+    # The share of pairs in the right order, which is the area under the ROC curve.
+    measured = float(np.mean(liked[:, None] > disliked)) if len(disliked) else 0.0
+    n_examples = min(len(liked) - 1, len(disliked))  # A single liked one, left out, leaves nothing to fit.
+    separation = (n_examples * measured + _PRIOR_EXAMPLES * _PRIOR_SEPARATION) / (
+        n_examples + _PRIOR_EXAMPLES
+    )
+    return max(4 * (separation - 0.5), _LEAST_TRUST)
+
+
+def _standard_scores(scores: Array) -> Array:
     return np.asarray((scores - scores.mean()) / (scores.std() + 1e-9))
 
 
-def _opinion(points: Array, marked: Array, is_liked: Array) -> tuple[Array, float]:
+def _opinion(points: Array, examples: Array, is_liked: Array) -> tuple[Array, float]:
     """Return one dense feature's scores for the points, and how far to trust them."""
-    regression, separation = _regression(points, marked, is_liked)
-    rbf = rbf_similarity(points, marked[is_liked == 1], marked[is_liked == 0])
-    scores = (1 - _RBF_SHARE) * _spread_out(regression) + _RBF_SHARE * _spread_out(rbf)
-    return scores, max(2 * separation - 1, 0.05)
+    regression, left_out = _regression(points, examples, is_liked)
+    rbf = rbf_similarity(points, examples[is_liked], examples[~is_liked])
+    scores = (1 - _RBF_SHARE) * _standard_scores(regression) + _RBF_SHARE * _standard_scores(rbf)
+    return scores, _trust(left_out, is_liked)
 
 
-def _strongest(rows: Array, rankings: Sequence[Ranking], column: int) -> Array:
+def _strongest(rows: Array, rankings: Sequence[Ranking], part: int) -> Array:
     """Return each row's best keypoint evidence from any of the rankings."""
     best = np.zeros(len(rows))
     for ranking in rankings:
         listed = np.isin(ranking.rows, rows)
-        np.maximum.at(best, np.searchsorted(rows, ranking.rows[listed]), ranking.parts[listed, column])
+        np.maximum.at(best, np.searchsorted(rows, ranking.rows[listed]), ranking.parts[listed, part])
     return np.log1p(best)
 
 
-def refine(
-    view: View,
-    query: Query,
-    liked: Sequence[Query],
-    disliked: Sequence[Query],
-    k: int,
-    allow: Array,
-    method: Method,
+def rank_with_feedback(
+    ranker: Ranker, query: Query, liked: Sequence[Query], disliked: Sequence[Query], k: int, allow: Array
 ) -> Ranking:
-    """Rank the pictures that are not marked. The query counts as liked."""
-    liked = [query, *(mark for mark in liked if mark is not query)]
-    marks, allow, features = [*liked, *disliked], allow.copy(), method.features
-    if not method.include_self:
-        allow[np.concatenate([mark.own_rows for mark in marks])] = False
-    first = rank(view, [query], max(k, _PER_EXAMPLE), allow, method)[0]
+    """Rank the pictures that are no examples. The query counts as liked."""
+    liked = [query, *(example for example in liked if example is not query)]
+    examples, allow, columns = [*liked, *disliked], allow.copy(), ranker.columns
+    if not ranker.include_self:
+        allow[np.concatenate([example.own_rows for example in examples])] = False
+    first = ranker.rank([query], max(k, _PER_EXAMPLE), allow)[0]
     if not len(first.rows):
         return first
-    quick = dataclasses.replace(method, verify=False, nearby_words=False)
-    near_liked = [first, *rank(view, liked[1:][-_MOST_EXAMPLES:], _PER_EXAMPLE, allow, quick)]
+    quick = dataclasses.replace(ranker, verify=False, thorough=False)
+    near_liked = [first, *quick.rank(liked[1:][-_MOST_EXAMPLES:], _PER_EXAMPLE, allow)]
     shortlist = [ranking.rows for ranking in near_liked]
-    if dense := [feature for feature in features if feature.block is Vectors]:
-        centre = Query(
-            {feature.name: mean_code([mark.codes[feature.name] for mark in liked]) for feature in dense}
-        )
-        shortlist.append(
-            rank(view, [centre], k + _SHORTLIST, allow, dataclasses.replace(quick, features=dense))[0].rows
-        )
-    # Dense features judge the disliked by themselves; keypoints need a search for them.
-    near_disliked = [] if dense else rank(view, disliked[-_MOST_EXAMPLES:], _SHORTLIST, allow, quick)
+    near_disliked = []
+    if dense_columns := dense(columns):
+        by_average = dataclasses.replace(quick, columns=dense_columns)
+        shortlist.append(by_average.rank([average_of(liked, dense_columns)], k + _SHORTLIST, allow)[0].rows)
+    else:  # Dense features judge the disliked by themselves; keypoints need a search for them.
+        near_disliked = quick.rank(disliked[-_MOST_EXAMPLES:], _SHORTLIST, allow)
     rows = np.unique(np.concatenate(shortlist))
 
-    parts, weights = np.zeros((len(rows), len(features))), weights_of(features)
-    is_liked = (np.arange(len(marks)) < len(liked)).astype(np.float64)
-    for column, feature in enumerate(features):
-        if feature.block is Vectors:
-            points = unit_length(np.stack(view.codes(feature.name, rows)).astype(np.float32))
-            marked = unit_length(np.stack([mark.codes[feature.name] for mark in marks]).astype(np.float32))
-            parts[:, column], trust = _opinion(points, marked, is_liked)
-            weights[column] *= 2 * trust
+    parts, weights = np.zeros((len(rows), len(columns))), weights_of(columns)
+    is_liked = np.arange(len(examples)) < len(liked)
+    for part, column in enumerate(columns):
+        if column.is_dense:
+            known = column.points([example.codes[column.name] for example in examples])
+            parts[:, part], trust = _opinion(column.points(column.codes(rows)), known, is_liked)
+            weights[part] *= trust
         else:
-            evidence = _strongest(rows, near_liked, column) - _strongest(rows, near_disliked, column)
-            parts[:, column] = _KEYPOINT_GAIN * evidence
+            evidence = _strongest(rows, near_liked, part) - _strongest(rows, near_disliked, part)
+            parts[:, part] = _KEYPOINT_GAIN * evidence
     parts *= weights / weights.sum()
     ranking = Ranking.unverified(rows, parts)
     verified = np.searchsorted(rows, first.rows)

@@ -9,28 +9,27 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cbir.features.base import Feature
+from cbir.store.columns import Column
 from etree.jit import Array
 
 _TOP_SHARE = 0.02
 _TRUE_MATCHES = 5  # In a small collection, so many of the best may be matches and not background.
 
 
-def standardise(scores: Array, sample_scores: Array, features: Sequence[Feature]) -> Array:
-    """Rescale (n_queries, n_rows, n_features) similarities by those to the sample."""
+def standardise(scores: Array, sample_scores: Array, floors: Sequence[float]) -> Array:
+    """Rescale (n_queries, n_rows, n_columns) similarities by those to the sample. A spread has a floor."""
     ordered = np.sort(sample_scores, axis=1)
     count = ordered.shape[1]
     skipped = min(max(round(_TOP_SHARE * count), _TRUE_MATCHES), count // 4)
     median, high = ordered[:, (count - 1) // 2, None], ordered[:, count - 1 - skipped, None]
-    floors = np.array([feature.floor for feature in features], np.float32)
-    return np.asarray((scores - median) / np.maximum(high - median, floors))
+    return np.asarray((scores - median) / np.maximum(high - median, np.array(floors, np.float32)))
 
 
-def weights_of(features: Sequence[Feature]) -> Array:
+def weights_of(columns: Sequence[Column]) -> Array:
     """Return weights that sum to 1. Features of one class share what one would get."""
-    weights = np.array([feature.weight or 1 for feature in features], np.float32)
-    kin = np.array([sum(type(other) is type(feature) for other in features) for feature in features])
-    return np.asarray(weights / kin / (weights / kin).sum(), np.float32)
+    families = [column.family for column in columns]
+    weights = np.array([(column.weight or 1) / families.count(column.family) for column in columns])
+    return np.asarray(weights / weights.sum(), np.float32)
 
 
 def squash(fused: Array) -> Array:

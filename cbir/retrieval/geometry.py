@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from cbir.features.postings import ANGLE, ANGLE_SCALE, PLACE_SCALE, SHRINK, SHRINK_SCALE, X, Y
+from cbir.features.keypoints import ANGLE, ANGLE_SCALE, PLACE_SCALE, SHRINK, SHRINK_SCALE, X, Y
+from cbir.images.load import Box
 from etree.jit import Array, inner, kernel
 
 FEWEST_INLIERS = 8
@@ -104,8 +105,9 @@ def _consensus(pairs: Array, inliers: Array, affine: Array) -> int:
             return 0
         _fit(pairs, inliers, affine)
     area = affine[0, 0] * affine[1, 1] - affine[0, 1] * affine[1, 0]
-    energy = affine[0, 0] ** 2 + affine[0, 1] ** 2 + affine[1, 0] ** 2 + affine[1, 1] ** 2
-    return count if energy < area * (_MOST_STRETCH + 1 / _MOST_STRETCH) else 0
+    squares = affine[0, 0] ** 2 + affine[0, 1] ** 2 + affine[1, 0] ** 2 + affine[1, 1] ** 2
+    # With singular values s and t, squares / area = s / t + t / s. A mirrored map has no area.
+    return count if squares < area * (_MOST_STRETCH + 1 / _MOST_STRETCH) else 0
 
 
 @kernel
@@ -131,6 +133,6 @@ def corners(aspect: float) -> Array:
     return np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * [min(aspect, 1), min(1 / aspect, 1)]
 
 
-def outline(affine: Array, aspect: float, region: Array) -> Array:
+def outline(affine: Array, aspect: float, region: Box) -> Array:
     """Return where the query's corners lie, in pixels of the picture whose `region` was indexed."""
     return np.asarray((corners(aspect) @ affine[:, :2].T + affine[:, 2]) * max(region[2:]) + region[:2])

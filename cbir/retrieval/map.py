@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from cbir.errors import UsageError
-from cbir.features.vectors import Vectors, unit_length
-from cbir.retrieval.results import Hit, hit_of
-from cbir.retrieval.view import View
-from cbir.store.cache import Cache, fingerprint
+from cbir.features.vectors import unit_length
+from cbir.retrieval.results import Hit, hits_of
+from cbir.store.cache import Cache, cache_key
 from cbir.store.labels import Labels
+from cbir.store.snapshot import Snapshot
 from etree.arrayfile import Arrays
 from etree.growth import Growth, best_matching_units, grow
 from etree.jit import Array
@@ -41,18 +41,11 @@ class MapNode(Branch):
     children: list[Branch]
 
 
-def _points(view: View, rows: Array, rng: np.random.Generator) -> Array:
-    features = [feature for feature in view.choose(None) if feature.block is Vectors] or view.choose(
-        "thumbnail"
-    )
+def _points(snapshot: Snapshot, rows: Array, rng: np.random.Generator) -> Array:
+    columns = snapshot.dense_or_thumbnails(snapshot.choose(None))
 
     def joined(some: Array) -> Array:
-        return np.hstack(
-            [
-                unit_length(np.array(view.codes(feature.name, some), np.float32)) * (feature.weight or 1)
-                for feature in features
-            ]
-        )
+        return np.hstack([column.points(column.codes(some)) * (column.weight or 1) for column in columns])
 
     origin, axes = principal_axes(joined(rng.permutation(rows)[:_SAMPLE]), _DIMENSIONS, rng)
     return np.concatenate(
@@ -61,10 +54,10 @@ def _points(view: View, rows: Array, rng: np.random.Generator) -> Array:
     )
 
 
-def _build(view: View) -> Arrays:
+def _build(snapshot: Snapshot) -> Arrays:
     """Order the rows so that those below any node are consecutive."""
-    rows, rng = np.flatnonzero(view.present), np.random.default_rng(0)
-    points = _points(view, rows, rng)
+    rows, rng = np.flatnonzero(snapshot.present), np.random.default_rng(0)
+    points = _points(snapshot, rows, rng)
     tree, _ = grow(points, Growth(n_leaves=len(rows) // _PICTURES_PER_LEAF + 1, fanout=_FANOUT), rng)
     leaves = best_matching_units(tree, points)
     sizes, starts = np.bincount(leaves, minlength=len(tree.parent)), np.zeros(len(tree.parent), np.int64)
@@ -83,23 +76,22 @@ def _build(view: View) -> Arrays:
     }
 
 
-def _branch(view: View, labels: Labels, tree: Arrays, node: int, shown: slice) -> Branch:
+def _branch(snapshot: Snapshot, labels: Labels, tree: Arrays, node: int, shown: slice) -> Branch:
     span = slice(tree["starts"][node], tree["starts"][node] + tree["sizes"][node])
     rows, points = tree["rows"][span], tree["points"][span]
     closeness = unit_length(points) @ unit_length(points.mean(axis=0))
-    images = [
-        hit_of(view, labels, rows[at], closeness[at]) for at in np.argsort(-closeness, kind="stable")[shown]
-    ]
-    commonest = list(labels.counts(view.catalogue.owners[rows]).items())[:_SHOWN_LABELS]
+    typical = np.argsort(-closeness, kind="stable")[shown]
+    images = hits_of(snapshot, labels, rows[typical], closeness[typical])
+    commonest = list(labels.counts(snapshot.catalogue.owners[rows]).items())[:_SHOWN_LABELS]
     return Branch(node, len(rows), images, dict(commonest))
 
 
-def map_node(view: View, labels: Labels, cache: Cache, node: int, shown: slice) -> MapNode:
+def map_node(snapshot: Snapshot, labels: Labels, cache: Cache, node: int, shown: slice) -> MapNode:
     """Describe a node, with some of its pictures in order of typicality."""
-    if not view.present.any():
+    if not snapshot.present.any():
         return MapNode(0, 0, [], {}, [], [])
-    key = fingerprint([shelf.files for shelf in view.shelves], view.present)
-    tree = cache.get("map", key, lambda: _build(view))
+    key = cache_key(snapshot.manifest.segments, snapshot.present)
+    tree = cache.get("map", key, lambda: _build(snapshot))
     parent, sizes = tree["parent"], tree["sizes"]
     if not 0 <= node < len(sizes) or not sizes[node]:
         raise UsageError(f"the map has no node {node}; it changes when the index does")
@@ -109,7 +101,7 @@ def map_node(view: View, labels: Labels, cache: Cache, node: int, shown: slice) 
     while len(children := np.flatnonzero((parent == below) & (sizes > 0))) == 1:  # No choice to offer.
         below = children[0]
     branches = [
-        _branch(view, labels, tree, int(child), slice(_PREVIEWS))
+        _branch(snapshot, labels, tree, int(child), slice(_PREVIEWS))
         for child in children[np.argsort(-sizes[children], kind="stable")]
     ]
     trail = [
@@ -117,4 +109,4 @@ def map_node(view: View, labels: Labels, cache: Cache, node: int, shown: slice) 
         for step, above in zip(trail, [-1, *trail], strict=False)
         if above < 0 or sizes[above] > sizes[step]
     ]
-    return MapNode(**vars(_branch(view, labels, tree, node, shown)), trail=trail[:-1], children=branches)
+    return MapNode(**vars(_branch(snapshot, labels, tree, node, shown)), trail=trail[:-1], children=branches)

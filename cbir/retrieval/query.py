@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from cbir.errors import CbirError, ImageError, UsageError
-from cbir.features.base import Feature, extract_raws
-from cbir.features.vectors import Vectors, mean_code
+from cbir.errors import CbirError, ImageError, NotIndexedError, UsageError
+from cbir.images.files import content_hash
 from cbir.images.load import Box, Picture, Source, load
 from cbir.images.video import picture_at
-from cbir.retrieval.view import View
-from cbir.store.catalogue import content_hash
+from cbir.store.columns import Column
+from cbir.store.snapshot import Snapshot
 from cbir.work import Progress, in_batches
+from etree.arrayfile import StrPath
 from etree.jit import Array
 
 _TYPICAL_SAMPLE = 2048
@@ -32,6 +32,9 @@ class Item:
     time: float | None = None
 
 
+Target = StrPath | Item  # An indexed picture.
+
+
 @dataclass
 class Query:
     """A picture's codes by feature, and the rows that are the picture itself."""
@@ -42,35 +45,41 @@ class Query:
     aspect: float = 1.0  # Width over height.
 
 
-def row_of(view: View, item: Item) -> int:
-    """Return an item's row."""
-    rows = np.flatnonzero(view.rows_of([item.id]))
+def file_id_of(snapshot: Snapshot, target: Target) -> int:
+    """Return the id of an indexed file. One that is given by its path may be missing just now."""
+    if isinstance(target, Item):
+        return snapshot.file(row_of(snapshot, target)).id
+    if (file_id := snapshot.find(target)) is None:
+        raise NotIndexedError(target)
+    return file_id
+
+
+def row_of(snapshot: Snapshot, target: Target) -> int:
+    """Return an indexed picture's row; of a video, the nearest key frame's."""
+    item = target if isinstance(target, Item) else Item(file_id_of(snapshot, target))
+    rows = np.flatnonzero((snapshot.catalogue.owners == item.id) & snapshot.present)
     if not len(rows):
         raise UsageError(f"there is no image with the id {item.id}")
-    return int(rows[np.nan_to_num(np.abs(view.catalogue.times[rows] - (item.time or 0))).argmin()])
+    return int(rows[np.nan_to_num(np.abs(snapshot.catalogue.times(rows) - (item.time or 0))).argmin()])
 
 
-def from_rows(view: View, rows: Array, features: Sequence[Feature]) -> list[Query]:
+def from_rows(snapshot: Snapshot, rows: Array, columns: Sequence[Column]) -> list[Query]:
     """Make queries of indexed pictures, which need not be read again."""
-    codes = {feature.name: view.codes(feature.name, rows) for feature in features}
-    files = view.catalogue.files[view.positions[rows]]
+    codes = {column.name: column.codes(rows) for column in columns}
     return [
         Query(
             {name: found[at] for name, found in codes.items()},
-            rows[at : at + 1],
-            view.copies(tuple(file["hash"])),
-            file["region"][2] / file["region"][3],
+            own_rows=rows[at : at + 1],
+            copies=snapshot.copies(file.fingerprint.content),
+            aspect=file.aspect,
         )
-        for at, file in enumerate(files)
+        for at, file in enumerate(snapshot.files(rows))
     ]
 
 
-def from_pictures(view: View, pictures: Sequence[Picture], features: Sequence[Feature]) -> list[Query]:
+def from_pictures(pictures: Sequence[Picture], columns: Sequence[Column]) -> list[Query]:
     """Make queries by extracting features."""
-    codes = {
-        feature.name: feature.encode(extract_raws(feature, pictures), view.model(feature.name))
-        for feature in features
-    }
+    codes = {column.name: column.encode(pictures) for column in columns}
     return [
         Query(
             {name: found[at] for name, found in codes.items()}, aspect=picture.region[2] / picture.region[3]
@@ -79,20 +88,24 @@ def from_pictures(view: View, pictures: Sequence[Picture], features: Sequence[Fe
     ]
 
 
-def typical_of(view: View, rows: Array, features: Sequence[Feature]) -> tuple[Query, list[Feature]]:
-    """Make a query of some rows' average; return it with the features that have averages."""
-    dense = [feature for feature in features if feature.block is Vectors] or view.choose("thumbnail")
+def typical_of(rows: Array, columns: Sequence[Column]) -> Query:
+    """Make a query of some rows' average under dense columns."""
     sample = rows[:: len(rows) // _TYPICAL_SAMPLE + 1]
-    return Query({feature.name: mean_code(view.codes(feature.name, sample)) for feature in dense}), dense
+    return Query({column.name: column.average(column.codes(sample)) for column in columns})
 
 
-def from_text(view: View, text: str, features: Sequence[Feature]) -> Query:
-    """Make a query for the features that understand text."""
+def average_of(queries: Sequence[Query], columns: Sequence[Column]) -> Query:
+    """Make a query of others' average under dense columns."""
+    return Query(
+        {column.name: column.average([one.codes[column.name] for one in queries]) for column in columns}
+    )
+
+
+def from_text(text: str, columns: Sequence[Column]) -> Query:
+    """Make a query for the columns that understand text."""
     if not text.strip():
         raise UsageError("the text is empty")
-    codes = {
-        feature.name: found[0] for feature in features if (found := feature.embed_text([text])) is not None
-    }
+    codes = {column.name: code for column in columns if (code := column.encode_text(text)) is not None}
     if not codes:
         raise UsageError(
             "text search needs a model that embeds text: "
@@ -101,22 +114,24 @@ def from_text(view: View, text: str, features: Sequence[Feature]) -> Query:
     return Query(codes)
 
 
-def _read(view: View, source: Source | Item, box: Box | None) -> tuple[Picture | int, Array, Array]:
+def _read(snapshot: Snapshot, source: Source | Item, box: Box | None) -> tuple[Picture | int, Array, Array]:
     """Return a picture, or a stored row with the same content; its own rows; and its copies."""
     if isinstance(source, Item):
-        row = row_of(view, source)
-        copies = view.copies(tuple(view.catalogue.files["hash"][view.positions[row]]))
-        found = picture_at(view.path(row), view.catalogue.time(row), box=box) if box else row
+        row = row_of(snapshot, source)
+        copies = snapshot.copies(snapshot.file(row).fingerprint.content)
+        found = picture_at(snapshot.path(row), snapshot.catalogue.time(row), box=box) if box else row
         return found, np.array([row]), copies
     if not isinstance(source, str | os.PathLike):
-        copies = view.copies(content_hash(io.BytesIO(source))) if isinstance(source, bytes) else _no_rows()
+        copies = (
+            snapshot.copies(content_hash(io.BytesIO(source))) if isinstance(source, bytes) else _no_rows()
+        )
         return load(source, box=box), _no_rows(), copies
     path = os.path.expanduser(source)
     try:
         if not os.path.isfile(path):
             raise ImageError("it is not a file" if os.path.exists(path) else "no such file")
-        own, copies = view.identify(path)
-        if len(copies) and not box and view.catalogue.time(copies[0]) is None:
+        own, copies = snapshot.identify(path)
+        if len(copies) and not box and snapshot.catalogue.time(copies[0]) is None:
             return int(next(iter(np.intersect1d(own, copies)), copies[0])), own, copies
         return load(path, box=box), own, copies
     except (OSError, ImageError) as error:
@@ -124,20 +139,20 @@ def _read(view: View, source: Source | Item, box: Box | None) -> tuple[Picture |
 
 
 def describe(
-    view: View, sources: Sequence[Source | Item], features: Sequence[Feature], box: Box | None = None
+    snapshot: Snapshot, sources: Sequence[Source | Item], columns: Sequence[Column], box: Box | None = None
 ) -> list[Query | CbirError]:
     """Make a query of each source. One that cannot be read gives its error, and spares the rest."""
     results: dict[int, Query | CbirError] = {}
     read = {}
     for number, source in enumerate(sources):
         try:
-            read[number] = _read(view, source, box)
+            read[number] = _read(snapshot, source, box)
         except CbirError as error:
             results[number] = error
     rows = {number: found for number, (found, *_) in read.items() if isinstance(found, int)}
     pictures = {number: found for number, (found, *_) in read.items() if isinstance(found, Picture)}
-    queries = from_rows(view, np.array(list(rows.values())), features) if rows else []
-    queries += from_pictures(view, list(pictures.values()), features) if pictures else []
+    queries = from_rows(snapshot, np.array(list(rows.values())), columns) if rows else []
+    queries += from_pictures(list(pictures.values()), columns) if pictures else []
     for number, query in zip([*rows, *pictures], queries, strict=True):
         query.own_rows, query.copies = read[number][1:]
         results[number] = query
@@ -145,9 +160,13 @@ def describe(
 
 
 def describe_many(
-    view: View, sources: Sequence[Source | Item], features: Sequence[Feature], n_jobs: int, progress: Progress
+    snapshot: Snapshot,
+    sources: Sequence[Source | Item],
+    columns: Sequence[Column],
+    n_jobs: int,
+    progress: Progress,
 ) -> list[Query | CbirError]:
     """Describe any number of sources, on threads."""
     return list(
-        in_batches(lambda batch: describe(view, batch, features), sources, n_jobs, progress, "Reading")
+        in_batches(lambda batch: describe(snapshot, batch, columns), sources, n_jobs, progress, "Reading")
     )

@@ -1,16 +1,14 @@
 """What a search is asked, and what it answers."""
 
-import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from cbir.errors import UsageError, checking_arguments
 from cbir.images.load import Box, Source
+from cbir.retrieval.filters import NO_FILTERS, Filters, Names
 from cbir.retrieval.query import Item
-from cbir.retrieval.view import View
-from cbir.store.labels import Labels, clean_labels
+from cbir.store.labels import Labels
+from cbir.store.snapshot import Snapshot
 from etree.arguments import whole_number
 from etree.jit import Array
 
@@ -40,6 +38,7 @@ class Hit:
     time: float | None = None  # Seconds into a video.
     shares: dict[str, float] = field(default_factory=dict)
     match: Match | None = None
+    taken: str | None = None  # As 2024-07-31T18:30:00, by the clock of the place.
 
     @property
     def item(self) -> Item:
@@ -47,60 +46,49 @@ class Hit:
         return Item(self.id, self.time)
 
 
-def hit_of(
-    view: View,
+def hits_of(
+    snapshot: Snapshot,
     labels: Labels,
-    row: int,
-    score: float,
-    shares: dict[str, float] | None = None,
-    match: Match | None = None,
-) -> Hit:
-    """Describe a row."""
-    file = view.catalogue.files[view.positions[row]]
-    file_id, size, n_bytes = int(file["id"]), tuple(file["size"].tolist()), int(file["stamp"][0])
-    return Hit(
-        view.path(row),
-        float(score),
-        labels.of(file_id),
-        file_id,
-        size,
-        n_bytes,
-        view.catalogue.time(row),
-        shares or {},
-        match,
-    )
+    rows: Array,
+    scores: Array,
+    shares: Sequence[dict[str, float]] | None = None,
+    matches: Sequence[Match | None] | None = None,
+) -> list[Hit]:
+    """Describe some rows."""
+    return [
+        Hit(
+            path=file.name,
+            score=score,
+            labels=labels.of(file.id),
+            id=file.id,
+            size=file.size,
+            bytes=file.stamp.size,
+            time=snapshot.catalogue.time(rows[at]),
+            shares=shares[at] if shares else {},
+            match=matches[at] if matches else None,
+            taken=file.taken.isoformat() if file.taken else None,
+        )
+        for at, (file, score) in enumerate(zip(snapshot.files(rows), scores.tolist(), strict=True))
+    ]
 
 
 @dataclass(frozen=True)
 class Request:
-    """The options of a search.
-
-    Attributes
-    ----------
-    k : how many hits; fewer come back only if fewer pictures are eligible.
-    box : x, y, width and height of the region of the query to look for.
-    like, unlike : further pictures that steer the ranking. They are left out of the hits.
-    label, without_label : a hit carries all of the first and none of the second.
-    text : a description to search for, with a model that embeds text.
-    suggest : rank the unlabelled pictures that should probably carry `label`.
-    features : the names of the features to rank by; by default all.
-    ranking : "signatures", or "tfidf" for the classic comparison of word histograms.
-    exact : score every picture, not only each feature's candidates.
-    include_self : keep an indexed file among its own hits.
-    """
+    """The options of a search, which `Collection.search` explains."""
 
     k: int = 10
     box: Box | None = None
     like: Sequence[Source | Item] = ()
     unlike: Sequence[Source | Item] = ()
-    label: str | Sequence[str] = ()
-    without_label: str | Sequence[str] = ()
+    label: Names = ()
+    without_label: Names = ()
     text: str | None = None
     suggest: bool = False
     features: str | Sequence[str] | None = None
     ranking: str = "signatures"
     exact: bool = False
     include_self: bool = False
+    filters: Filters = NO_FILTERS
 
     def __post_init__(self) -> None:
         with checking_arguments():
@@ -116,23 +104,9 @@ class Request:
             if not isinstance(marks := getattr(self, name), list | tuple):
                 object.__setattr__(self, name, [marks])
 
-    def eligible(self, view: View, labels: Labels) -> Array:
-        """Mask the rows that pass the label filters."""
-        allow = view.present.copy()
-        for names, wanted in ((() if self.suggest else self.label, True), (self.without_label, False)):
-            for name in known_labels(names, labels):
-                allow &= view.rows_of(labels.carriers(name)) == wanted
-        return allow & ~view.rows_of(np.unique(labels.pairs[:, 0])) if self.suggest else allow
-
-
-def known_labels(names: str | Sequence[str], labels: Labels) -> list[str]:
-    """Clean the labels of a query, and refuse a misspelt one."""
-    cleaned = clean_labels(names)
-    for name in cleaned:
-        if name not in labels.names:
-            close = [other for other in labels.names if other.casefold() == name.casefold()]
-            close = close or difflib.get_close_matches(name, labels.names, 1)
-            raise UsageError(
-                f"no image has the label {name!r}" + (f"; did you mean {close[0]!r}?" if close else "")
-            )
-    return cleaned
+    @property
+    def conditions(self) -> Filters:
+        """The filters, with `label` and `without_label` among them."""
+        if not self.label and not self.without_label:
+            return self.filters
+        return self.filters.with_labels(self.label, self.without_label)

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
+from cbir.store.manifest import CACHE
 from etree.arrayfile import Arrays, DamagedFileError, read_arrays, replacing, write_arrays
 from etree.jit import Array, aligned_copy
 
-CACHE = "cache"
 _KEPT = 4  # Of each kind.
 
 
-def fingerprint(*inputs: object | Array) -> str:
+def cache_key(*inputs: object | Array) -> str:
     """Name a result after everything that it depends on, this package's version included."""
     digest = hashlib.sha256(metadata.version("etree-cbir").encode())
     for value in inputs:

@@ -1,160 +1,335 @@
 """The catalogue: every file that the index knows, and which of them owns each row."""
 
 import bisect
-import enum
-import hashlib
-import os
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import IO, Self, SupportsIndex
+import functools
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Self
 
 import numpy as np
 
-from cbir.images.walk import SEPARATOR, Stamp
+from cbir.images.files import Hash, Stamp
+from cbir.images.walk import SEPARATOR
+from cbir.store import format1
+from cbir.store.files import DATASETS, RECORD, File, State, clock_seconds
 from cbir.store.strings import pack_bytes, pack_texts, unpack_bytes, unpack_texts
 from etree.arrayfile import Arrays, expect
 from etree.jit import Array
 
-DEAD = -1  # The owner of a row whose file was changed or removed.
+_DEAD = -1  # The owner of a row whose file was changed or removed.
+_UNIX_YEARS = (1971, 2200)  # Every system can convert these, and nanoseconds fit in 64 bits.
+
+Ids = Sequence[int] | Array
 
 
-class State(enum.IntEnum):
-    """How far a file has come."""
-
-    PENDING = 0  # Not yet read in its present form.
-    INDEXED = 1
-    SKIPPED = 2  # Its content cannot be read.
-    BLOCKED = 3  # Skipped for a reason that may pass, so tried at every update.
-    IGNORED = 4  # No picture, and its name did not claim so.
+def _nanoseconds(moment: datetime) -> int:
+    """Convert a local time to a file system's."""
+    if moment.year < _UNIX_YEARS[0]:
+        return max(clock_seconds(moment) * 10**9, -(2**63))
+    return int(moment.timestamp()) * 10**9 if moment.year < _UNIX_YEARS[1] else 2**63 - 1
 
 
-FILE = np.dtype(
-    [
-        ("id", "i8"),
-        ("stamp", "i8", (len(Stamp._fields),)),
-        ("hash", "i8", (2,)),
-        ("state", "u1"),
-        ("missing", "u1"),
-        ("size", "i4", (2,)),
-        ("region", "i4", (4,)),
-    ],
-    align=True,
-)
-Hash = tuple[int, int]
-
-
-def content_hash(file: IO[bytes]) -> Hash:
-    """Return the first 128 bits of an open file's SHA-256."""
-    file.seek(0)
-    digest = hashlib.sha256()
-    while chunk := file.read(1 << 20):
-        digest.update(chunk)
-    first, second = np.frombuffer(digest.digest(), "<i8")[:2].tolist()
-    return first, second
-
-
-def hash_of(path: bytes) -> Hash | None:
-    """Return a file's hash, or None if it cannot be read."""
-    try:
-        with open(path, "rb") as file:
-            return content_hash(file)
-    except OSError:
-        return None
-
-
-@dataclass
 class Catalogue:
     """Files in order of id, and the rows of all segments end to end.
 
-    An image owns one row, and a video one for each key frame.
+    An image owns one row, and a video one for each key frame. A missing file keeps its rows, even
+    when another has taken its path: it is then displaced.
     """
 
-    files: Array = field(default_factory=lambda: np.zeros(0, FILE))
-    paths: list[bytes] = field(default_factory=list)
-    reasons: dict[int, str] = field(default_factory=dict)  # Why a file was skipped, by id.
-    owners: Array = field(default_factory=lambda: np.zeros(0, np.int64))  # A file id a row.
-    times: Array = field(default_factory=lambda: np.zeros(0))  # Seconds a row; NaN for an image.
+    def __init__(self) -> None:
+        self._records = np.zeros(0, RECORD)
+        self._paths: list[bytes] = []
+        self._reasons: dict[int, str] = {}  # Why a file was skipped, by id.
+        self._former = np.zeros((0, 3), np.int64)  # (id, hash) of what edited files used to hold.
+        self._moves: list[Mapping[bytes, bytes]] = []  # Applied since it was read.
+        self.owners = np.zeros(0, np.int64)  # A file id a row.
+        self._times = np.zeros(0)  # Seconds a row; NaN for an image.
 
-    def positions(self, ids: Array) -> Array:
-        """Return where the files with these ids stand."""
-        return np.searchsorted(self.files["id"], ids)
+    # Files
 
-    def by_path(self) -> dict[bytes, int]:
-        """Map paths to positions. A file that another was moved over gives way to that one."""
-        positions = {path: position for position, path in enumerate(self.paths)}
-        if len(positions) < len(self.paths):
-            positions |= {self.paths[at]: at for at in np.flatnonzero(self.files["missing"] == 0).tolist()}
-        return positions
+    @functools.cached_property
+    def _ids(self) -> Array:
+        return np.ascontiguousarray(self._records["id"])
 
-    def under(self, roots: list[str]) -> Iterator[list[int]]:
-        """Yield the positions of the files that each root is, or holds if it ends in a separator."""
-        order = sorted(range(len(self.paths)), key=self.paths.__getitem__) if roots else []
-        ordered = [self.paths[at] for at in order]
-        for root in map(os.fsencode, roots):
-            beyond = root[:-1] + bytes([root[-1] + 1]) if root.endswith(SEPARATOR) else root + b"\0"
-            yield order[bisect.bisect_left(ordered, root) : bisect.bisect_left(ordered, beyond)]
+    def _positions(self, ids: Ids) -> Array:
+        return np.searchsorted(self._ids, np.asarray(ids, np.int64))
 
-    def present_rows(self) -> Array:
-        """Mask the rows whose file was there at the last scan."""
-        return np.isin(self.owners, self.files["id"][self.files["missing"] == 0])
+    def file(self, file_id: int) -> File:
+        """Return one file's record."""
+        position = self._ids.searchsorted(file_id)
+        return File.from_record(self._records[position].item(), self._paths[position])
 
-    def append(self, ids: Array, paths: list[bytes]) -> None:
-        """Add pending files, whose ids are above all others."""
-        files = np.zeros(len(self.files) + len(paths), FILE)
-        files[: len(self.files)], files["id"][len(self.files) :] = self.files, ids
-        self.files, self.paths = files, self.paths + paths
+    def files(self, ids: Ids) -> list[File]:
+        """Return some files' records."""
+        return list(map(File.from_record, self._records[self._positions(ids)].tolist(), self.paths(ids)))
 
-    def release_rows(self, ids: Array) -> None:
-        """Mark the rows of these files as dead."""
-        self.owners = np.where(np.isin(self.owners, ids), DEAD, self.owners)
+    def paths(self, ids: Ids) -> list[bytes]:
+        """Return some files' paths."""
+        return [self._paths[position] for position in self._positions(ids).tolist()]
 
-    def drop(self, mask: Array) -> None:
-        """Forget the masked files."""
-        dropped = self.files["id"][mask]
-        self.release_rows(dropped)
-        for file_id in dropped.tolist():
-            self.reasons.pop(file_id, None)
-        self.files, self.paths = self.files[~mask], [self.paths[at] for at in np.flatnonzero(~mask)]
+    def ids(
+        self,
+        *states: State,
+        missing: bool | None = None,
+        surveyed: bool | None = None,
+        is_new: bool | None = None,
+    ) -> Array:
+        """Return the ids of all files, or of those in one of some states and with these flags."""
+        mask = np.full(len(self._paths), not states)
+        for state in states:
+            mask |= self._records["state"] == state.value
+        for name, wanted in (("missing", missing), ("surveyed", surveyed), ("is_new", is_new)):
+            if wanted is not None:
+                mask &= self._records[name] == wanted
+        return self._ids[mask]
 
-    def skipped(self, ids: Array) -> dict[str, str]:
+    def knows(self, ids: Ids) -> Array:
+        """Mask the ids that some file has."""
+        return np.isin(ids, self._ids)
+
+    @functools.cached_property
+    def holders(self) -> Mapping[bytes, int]:
+        """The id of the file that has each path. A missing file gives way to a present one."""
+        holders = dict(zip(self._paths, self._ids.tolist(), strict=True))
+        if len(holders) < len(self._paths):
+            present = self.ids(missing=False)
+            holders.update(zip(self.paths(present), present.tolist(), strict=True))
+        return holders
+
+    def displaced(self, ids: Ids) -> list[int]:
+        """Return those of the files whose path another has taken."""
+        missing = self.ids(missing=True)
+        missing = missing[np.isin(missing, ids)].tolist()
+        return [
+            id_ for id_, path in zip(missing, self.paths(missing), strict=True) if self.holders[path] != id_
+        ]
+
+    @functools.cached_property
+    def _alphabetical(self) -> tuple[list[bytes], Array]:
+        order = sorted(range(len(self._paths)), key=self._paths.__getitem__)
+        return [self._paths[position] for position in order], self._ids[order]
+
+    def under(self, root: bytes) -> Array:
+        """Return the ids of the files that a path is, or holds if it ends in a separator."""
+        paths, ids = self._alphabetical
+        beyond = root[:-1] + bytes([root[-1] + 1]) if root.endswith(SEPARATOR) else root + b"\0"
+        return ids[bisect.bisect_left(paths, root) : bisect.bisect_left(paths, beyond)]
+
+    def compare(self, found: Mapping[bytes, Stamp]) -> tuple[list[int], dict[bytes, Stamp]]:
+        """Split a scan into the ids of the files that are as recorded, and the other paths."""
+        columns = (self._records[name].tolist() for name in ("bytes", "modified", "changed"))
+        stamps = dict(zip(self._ids.tolist(), zip(*columns, strict=True), strict=True))
+        holders, same, others = self.holders, [], {}
+        for path, stamp in found.items():
+            if (file_id := holders.get(path)) is not None and stamps[file_id] == stamp[:3]:
+                same.append(file_id)
+            else:
+                others[path] = stamp
+        return same, others
+
+    def with_sizes(self, sizes: Collection[int]) -> Array:
+        """Return the ids of the files that are one of these numbers of bytes long."""
+        return self._ids[np.isin(self._records["bytes"], list(sizes))]
+
+    def fingerprints(self, ids: Ids) -> Array:
+        """Return each file's fingerprint as three numbers."""
+        positions = self._positions(ids)
+        return np.stack([self._records[name][positions] for name in ("hash0", "hash1", "pixels")], axis=1)
+
+    def resembling(self, fingerprints: Array) -> Array:
+        """Return the ids of the files that share bytes or pixels with some fingerprints, or once did."""
+        known = fingerprints[fingerprints[:, 0] != 0]
+        mask = np.isin(self._records["hash0"], known[:, 0])
+        mask |= np.isin(self._records["pixels"], known[known[:, 2] != 0, 2])
+        return np.union1d(self._ids[mask], self._former[np.isin(self._former[:, 1], known[:, 0]), 0])
+
+    def former_contents(self) -> list[tuple[int, Hash]]:
+        """Return the id and the old hash for every edit that was seen."""
+        return [(file_id, (first, second)) for file_id, first, second in self._former.tolist()]
+
+    def dated(self, first: datetime, last: datetime, among: Ids) -> Array:
+        """Return those of the files that were taken in a span of whole seconds, or else modified."""
+        self.put([file.survey(False) for file in self.files(np.intersect1d(among, self.ids(surveyed=False)))])
+        records = self._records[self._positions(among)]
+        taken = (records["taken"] >= clock_seconds(first)) & (records["taken"] <= clock_seconds(last))
+        modified = records["modified"] // 10**9 * 10**9
+        written = (modified >= _nanoseconds(first)) & (modified <= _nanoseconds(last))
+        return records["id"][np.where(records["has_date"], taken, written)]
+
+    def skipped(self, ids: Ids) -> dict[str, str]:
         """Return the path and the reason of each of these files that could not be read."""
-        positions = self.positions(ids)
-        unread = positions[np.isin(self.files["state"][positions], [State.SKIPPED, State.BLOCKED])]
-        return {self.path(at): self.reasons[self.files["id"][at]] for at in unread}
+        unread = self.ids(State.SKIPPED, State.BLOCKED)
+        return {file.name: self._reasons[file.id] for file in self.files(unread[np.isin(unread, ids)])}
 
-    def is_unchanged(self, position: int) -> bool:
-        """Say whether a file is there, with the content that was indexed."""
-        try:
-            stamp = Stamp.of(os.stat(self.paths[position]))
-        except OSError:
-            return False
-        file = self.files[position]
-        untouched = int(file["state"]) == State.INDEXED and list(stamp[:3]) == file["stamp"][:3].tolist()
-        return bool(untouched or hash_of(self.paths[position]) == tuple(file["hash"].tolist()))
+    # Rows
 
-    def path(self, position: SupportsIndex) -> str:
-        """Return a file's path as text."""
-        return os.fsdecode(self.paths[position])
+    def living_rows(self) -> Array:
+        """Mask the rows that still have a file."""
+        return np.asarray(self.owners != _DEAD)
+
+    def rows_of(self, ids: Ids) -> Array:
+        """Mask the rows of some files."""
+        return np.isin(self.owners, ids)
+
+    def first_rows(self) -> dict[int, int]:
+        """Return the first row of each file that has any."""
+        ids, rows = np.unique(self.owners, return_index=True)
+        return dict(zip(ids.tolist(), rows.tolist(), strict=True))
 
     def time(self, row: int) -> float | None:
         """Return how far into its video a row's frame is; None for an image."""
-        return None if np.isnan(self.times[row]) else float(self.times[row])
+        seconds = self._times.item(row)
+        return None if np.isnan(seconds) else seconds
+
+    def times(self, rows: Array) -> Array:
+        """Return how far into their videos some rows are; NaN for an image."""
+        return self._times[rows]
+
+    def contents(self, rows: Array) -> Array:
+        """Return three numbers a row, which are equal just for one frame of identical files."""
+        hashes = self.fingerprints(self.owners[rows])[:, :2]
+        return np.column_stack([hashes, self._times[rows].view(np.int64)])
+
+    # Changes
+
+    def _forget_lookups(self) -> None:
+        for name in ("_ids", "holders", "_alphabetical"):
+            self.__dict__.pop(name, None)
+
+    def append(self, files: Sequence[File]) -> None:
+        """Add files, whose ids are above all others."""
+        if files:
+            added = np.array([file.to_record() for file in files], RECORD)
+            self._records = np.concatenate([self._records, added], dtype=RECORD)
+            self._paths = self._paths + [file.path for file in files]
+            self._forget_lookups()
+
+    def put(self, files: Sequence[File]) -> None:
+        """Replace the records that have these files' ids."""
+        positions = self._positions([file.id for file in files])
+        records = np.array([file.to_record() for file in files], RECORD)
+        is_rearranged = (self._records["missing"][positions] != records["missing"]).any()
+        self._records[positions] = records
+        for position, file in zip(positions.tolist(), files, strict=True):
+            is_rearranged |= self._paths[position] != file.path
+            self._paths[position] = file.path
+        if is_rearranged:
+            self._forget_lookups()
+
+    def set_reason(self, file_id: int, reason: str | None) -> None:
+        """Record why a file was skipped, or that it no longer is."""
+        self._reasons.pop(file_id, None)
+        if reason:
+            self._reasons[file_id] = reason
+
+    def set_missing(self, ids: Ids, missing: bool) -> None:
+        """Record that files have left, or are back."""
+        positions = self._positions(ids)
+        if (self._records["missing"][positions] != missing).any():
+            self._records["missing"][positions] = missing
+            self._forget_lookups()
+
+    def settle(self) -> None:
+        """Record that no file which has been read is a missing one in a new form."""
+        self._records["is_new"] &= self._records["state"] != State.INDEXED
+
+    def relocate(self, moves: Mapping[bytes, bytes]) -> None:
+        """Change the beginnings of paths. Of two roots that hold a file, the later one decides."""
+        paths = list(self._paths)
+        for old, new in moves.items():
+            for position in self._positions(self.under(old)).tolist():
+                paths[position] = new + self._paths[position][len(old) :]
+        self._paths = paths
+        self._moves.append(moves)
+        self._forget_lookups()
+
+    @property
+    def was_relocated(self) -> bool:
+        """Whether any path differs from the stored one."""
+        return bool(self._moves)
+
+    def relocated(self, path: bytes) -> bytes:
+        """Return what `relocate` has made of a stored path."""
+        for moves in self._moves:
+            inside = (
+                old for old in reversed(list(moves)) if old.endswith(SEPARATOR) and path.startswith(old)
+            )
+            if old := path if path in moves else next(inside, None):
+                path = moves[old] + path[len(old) :]
+        return path
+
+    def succeed(self, successors: Mapping[int, int]) -> None:
+        """Give each old id the content, path and rows of a new file, and forget that one's id."""
+        old, new = self.files(list(successors)), self.files(list(successors.values()))
+        former = np.array([(file.id, *file.fingerprint.content) for file in old], np.int64).reshape(-1, 3)
+        self._former = np.unique(np.concatenate([self._former, former]), axis=0)
+        self.release_rows(list(successors))
+        rows = np.flatnonzero(self.rows_of(list(successors.values())))
+        old_ids = {new_id: old_id for old_id, new_id in successors.items()}
+        self.owners[rows] = [old_ids[new_id] for new_id in self.owners[rows].tolist()]
+        self.put([file._replace(id=old_ids[file.id]) for file in new])
+        self.drop(list(old_ids))
+
+    def release_rows(self, ids: Ids) -> None:
+        """Mark the rows of these files as dead."""
+        self.owners = np.where(self.rows_of(ids), _DEAD, self.owners)
+
+    def drop(self, ids: Ids) -> None:
+        """Forget files."""
+        if not len(ids):
+            return
+        self.release_rows(ids)
+        stays = ~np.isin(self._ids, ids)
+        for file_id in self._ids[~stays].tolist():
+            self._reasons.pop(file_id, None)
+        self._records = self._records[stays]
+        self._paths = [self._paths[position] for position in np.flatnonzero(stays).tolist()]
+        self._former = self._former[~np.isin(self._former[:, 0], ids)]
+        self._forget_lookups()
+
+    def add_rows(self, owners: Ids, times: Iterable[float | None]) -> None:
+        """Append a segment's rows."""
+        self.owners = np.concatenate([self.owners, np.asarray(owners, np.int64)])
+        self._times = np.concatenate([self._times, np.array(list(times), np.float64)])
+
+    def keep_rows(self, mask: Array) -> None:
+        """Remove all other rows."""
+        self.owners, self._times = self.owners[mask], self._times[mask]
+
+    def unread_copy(self) -> Self:
+        """Return the same files with no rows, all waiting to be read."""
+        copy = type(self)()
+        copy._records, copy._paths, copy._former = self._records.copy(), list(self._paths), self._former
+        copy._records["state"] = State.PENDING
+        copy._moves = list(self._moves)
+        return copy
+
+    # Storage
 
     def to_arrays(self) -> Arrays:
         """Flatten for a file."""
-        columns = {f"files/{name}": self.files[name] for name in FILE.names or ()}
-        texts = pack_bytes("paths", self.paths) | pack_texts("reasons", self.reasons)
-        return columns | texts | {"owners": self.owners, "times": self.times}
+        arrays = {"owners": self.owners, "times": self._times, "former": self._former}
+        for dataset, (dtype, *names) in DATASETS.items():
+            columns = np.stack([self._records[name] for name in names], axis=1)
+            columns = columns.view(np.uint8) if dtype == "?" else columns
+            arrays[f"files/{dataset}"] = columns if len(names) > 1 else columns[:, 0]
+        return arrays | pack_bytes("paths", self._paths) | pack_texts("reasons", self._reasons)
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays, n_rows: int) -> Self:
+    def from_arrays(cls, arrays: Arrays, n_rows: int, version: int) -> Self:
         """Restore a catalogue, raising ValueError if the arrays do not fit together."""
-        paths = unpack_bytes("paths", arrays)
-        files = np.zeros(len(paths), FILE)
-        for name in FILE.names or ():
-            files[name] = arrays[f"files/{name}"]
+        if version == 1:
+            arrays = format1.migrate_catalogue(arrays)
         expect(arrays["owners"], np.int64, n_rows)
         expect(arrays["times"], np.float64, n_rows)
-        return cls(
-            files, paths, unpack_texts("reasons", arrays), arrays["owners"].copy(), arrays["times"].copy()
-        )
+        expect(arrays["former"], np.int64, len(arrays["former"]), 3)
+        catalogue = cls()
+        catalogue._paths, catalogue._reasons = unpack_bytes("paths", arrays), unpack_texts("reasons", arrays)
+        catalogue._records = np.zeros(len(catalogue._paths), RECORD)
+        for dataset, (_, *names) in DATASETS.items():
+            columns = arrays[f"files/{dataset}"].reshape(len(catalogue._paths), len(names))
+            for name, column in zip(names, columns.T, strict=True):
+                catalogue._records[name] = column
+        catalogue.owners, catalogue._times = arrays["owners"].copy(), arrays["times"].copy()
+        catalogue._former = arrays["former"].copy()
+        return catalogue

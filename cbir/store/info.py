@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from cbir.store.catalogue import State
+from cbir.store.catalogue import Catalogue
+from cbir.store.datafiles import data_size
+from cbir.store.files import State
 from cbir.store.labels import Labels
-from cbir.store.manifest import FORMAT
-from cbir.store.shelf import data_size
+from cbir.store.matching import Claim
 from cbir.store.snapshot import Snapshot
 
 
@@ -24,6 +25,7 @@ class Info:
     missing: int
     pending: int  # Files that an interrupted update has not read yet.
     labelled: int
+    aside: int  # Pictures whose labels are kept although they are gone or were replaced.
     segments: int
     bytes: int
     folders: list[str]
@@ -33,23 +35,32 @@ class Info:
     skipped: dict[str, str]  # The reason for each path.
 
 
+def kept_aside(catalogue: Catalogue, labels: Labels) -> dict[int, Claim]:
+    """Return the pictures whose labels no path shows, by the ids that the labels are under."""
+    displaced = catalogue.files(catalogue.displaced(labels.files()))
+    claims = labels.aside | {file.id: Claim(file.path, file.fingerprint) for file in displaced}
+    return {id_: claim for id_, claim in claims.items() if labels.of(id_) or id_ in labels.captions}
+
+
 def info_of(snapshot: Snapshot, labels: Labels) -> Info:
     """Summarise a snapshot."""
     manifest, catalogue = snapshot.manifest, snapshot.catalogue
-    present = catalogue.files[catalogue.files["missing"] == 0]
+    present = catalogue.ids(missing=False)
     return Info(
         path=os.fspath(snapshot.folder),
-        format=FORMAT,
+        format=manifest.format,
         revision=(manifest.catalogue or "").removesuffix(".h5"),
-        images=int(catalogue.present_rows().sum()),
-        missing=len(catalogue.files) - len(present),
-        pending=int((present["state"] == State.PENDING).sum()),
-        labelled=int(np.isin(present["id"], labels.pairs[:, 0]).sum()),
+        images=len(snapshot),
+        missing=len(catalogue.ids(missing=True)),
+        pending=len(catalogue.ids(State.PENDING, missing=False)),
+        labelled=int(np.isin(present, labels.labelled()).sum()),
+        aside=len(kept_aside(catalogue, labels)),
         segments=len(manifest.segments),
         bytes=sum(data_size(snapshot.folder, name) for name in manifest.files()),
         folders=[os.path.normpath(root) for root in manifest.roots],
         excludes=manifest.excludes,
-        features=manifest.features,
-        labels=labels.counts(present["id"]),
-        skipped=catalogue.skipped(present["id"]) | manifest.unreachable,
+        features={name: state.settings for name, state in manifest.features.items()},
+        labels=labels.counts(present),
+        skipped=catalogue.skipped(catalogue.ids(State.SKIPPED, State.BLOCKED, missing=False))
+        | manifest.unreachable,
     )

@@ -1,33 +1,29 @@
-"""The user's labels and captions. They have their own file and lock, and outlive a rebuild."""
+"""The user's labels and captions, in memory."""
 
-import contextlib
 import enum
 import functools
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
-from typing import Self
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from cbir.errors import StoreError, UsageError
-from cbir.store.strings import pack_bytes, pack_texts, unpack_bytes, unpack_texts
-from etree.arrayfile import DamagedFileError, read_arrays, reporting_damage, write_arrays
+from cbir.errors import UsageError
+from cbir.store.catalogue import Ids
+from cbir.store.matching import Claim
 from etree.jit import Array
 
-LABELS = "labels.h5"
 MAX_LABEL_LENGTH = 1000
-_FILE, _NAME, _SOURCE = range(3)
+_FILE, _NAME, _ORIGIN = range(3)
 
 
-class Source(enum.IntEnum):
-    """Where a label came from. Reading a source again replaces only its own labels."""
+class Origin(enum.IntEnum):
+    """Where a label came from. Reading an origin again replaces only its own labels."""
 
     FILE = 0
     FOLDER = 1
     EMBEDDED = 2
     USER = 3
-    REJECTED = 4  # Taken off by the user, whatever the other sources say.
+    REJECTED = 4  # Taken off by the user, whatever the other origins say.
 
 
 def clean_label(label: str) -> str:
@@ -47,119 +43,139 @@ def clean_labels(labels: Iterable[str] | str) -> list[str]:
 
 
 class Labels:
-    """Labels by file id."""
+    """Labels by file id. Those of a picture that the index does not hold are aside, under a negative id."""
 
     def __init__(self) -> None:
         self.names: list[str] = []
-        self.records = np.empty((0, 3), np.int64)  # (file id, name's number, source)
+        self.records = np.empty((0, 3), np.int64)  # (file id, name's number, origin)
         self.captions: dict[int, str] = {}
-        self.paths: dict[int, bytes] = {}  # Lets `rebuild` find the files if the catalogue is lost.
-
-    @classmethod
-    def read(cls, folder: Path) -> Self:
-        """Read an index's labels; there may be none."""
-        labels, path = cls(), folder / LABELS
-        if not path.exists():
-            return labels
-        try:
-            arrays, _ = read_arrays(path, verify=True)
-            with reporting_damage(path):
-                labels.names = list(unpack_texts("names", arrays).values())
-                labels.records, labels.captions = arrays["records"].copy(), unpack_texts("captions", arrays)
-                labels.paths = dict(zip(arrays["files"].tolist(), unpack_bytes("paths", arrays), strict=True))
-        except DamagedFileError as error:
-            raise StoreError(
-                f"{error}; restore it from a backup, or move it away to go on without labels"
-            ) from error
-        return labels
-
-    def write(self, folder: Path) -> None:
-        """Replace an index's labels."""
-        arrays = {"records": self.records, "files": np.fromiter(self.paths, np.int64, len(self.paths))}
-        arrays |= pack_texts("names", dict(enumerate(self.names))) | pack_texts("captions", self.captions)
-        write_arrays(folder / LABELS, arrays | pack_bytes("paths", self.paths.values()), {})
+        self.aside: dict[int, Claim] = {}
+        self.were_lost = False  # Whether the index once had others, whose file disappeared.
 
     @functools.cached_property
-    def pairs(self) -> Array:
-        """The labels in force, as sorted rows of (file id, name's number)."""
-        keys = self.records[:, _FILE] << 32 | self.records[:, _NAME]
-        keys = np.setdiff1d(keys, keys[self.records[:, _SOURCE] == Source.REJECTED])
-        return np.asfortranarray(np.stack([keys >> 32, keys & 0xFFFFFFFF], axis=1))
+    def _in_force(self) -> tuple[Array, Array]:
+        """Sorted file ids, and the name's number that goes with each."""
+        keys, origins = self.records[:, _FILE] << 32 | self.records[:, _NAME], self.records[:, _ORIGIN]
+        is_rejected = np.isin(keys, keys[origins == Origin.REJECTED]) & (origins != Origin.USER)
+        keys = np.unique(keys[~is_rejected])
+        return keys >> 32, keys & 0xFFFFFFFF
+
+    @property
+    def pairs(self) -> tuple[Array, Array]:
+        """The labels of the index's files: sorted ids, and the name's number that goes with each."""
+        files, numbers = self._in_force
+        first = files.searchsorted(0)
+        return files[first:], numbers[first:]
+
+    def labelled(self) -> Array:
+        """Return the ids of the index's files that have a label, some more than once."""
+        return self.pairs[0]
 
     def files(self) -> Array:
-        """Return the ids of the files of which anything is recorded."""
+        """Return the ids of which anything is recorded."""
         return np.union1d(self.records[:, _FILE], np.fromiter(self.captions, np.int64))
+
+    def chosen(self) -> Array:
+        """Return the ids that have labels from a label file or the user, some more than once."""
+        return self.records[~np.isin(self.records[:, _ORIGIN], [Origin.FOLDER, Origin.EMBEDDED]), _FILE]
+
+    def with_keywords(self) -> set[int]:
+        """Return the ids that have embedded keywords."""
+        return set(self.records[self.records[:, _ORIGIN] == Origin.EMBEDDED, _FILE].tolist())
 
     def of(self, file_id: int) -> list[str]:
         """Return a file's labels in alphabetical order."""
-        start, end = np.searchsorted(self.pairs[:, _FILE], [file_id, file_id + 1])
-        return sorted(self.names[number] for number in self.pairs[start:end, _NAME])
+        files, numbers = self._in_force
+        start, end = files.searchsorted([file_id, file_id + 1])
+        return sorted(self.names[number] for number in numbers[start:end])
 
     def carriers(self, label: str) -> Array:
         """Return the ids of the files that carry a label."""
-        number = self.names.index(label) if label in self.names else -1
-        return np.asarray(self.pairs[self.pairs[:, _NAME] == number, _FILE])
+        files, numbers = self.pairs
+        return files[numbers == (self.names.index(label) if label in self.names else -1)]
 
     def counts(self, file_ids: Array) -> dict[str, int]:
         """Count the labels of some files, commonest first."""
-        counts = np.bincount(self.pairs[np.isin(self.pairs[:, _FILE], file_ids), _NAME])
+        files, numbers = self.pairs
+        counts = np.bincount(numbers[np.isin(files, file_ids)])
         order = sorted(np.flatnonzero(counts), key=lambda number: (-counts[number], self.names[number]))
         return {self.names[number]: int(counts[number]) for number in order}
 
-    def replace(self, source: Source, labels: Mapping[int, Iterable[str]]) -> None:
-        """Set what one source says about some files. The labels are clean already."""
+    def replace(self, origin: Origin, labels: Mapping[int, Iterable[str]]) -> None:
+        """Set what one origin says about some files. The labels are clean already."""
         numbers = {name: number for number, name in enumerate(self.names)}
         added = [
-            (file_id, numbers.setdefault(name, len(numbers)), int(source))
+            (file_id, numbers.setdefault(name, len(numbers)), int(origin))
             for file_id, names in labels.items()
             for name in names
         ]
-        outdated = (self.records[:, _SOURCE] == source) & np.isin(self.records[:, _FILE], list(labels))
+        outdated = (self.records[:, _ORIGIN] == origin) & np.isin(self.records[:, _FILE], list(labels))
         self.names = list(numbers)
         self._set(np.concatenate([self.records[~outdated], np.array(added, np.int64).reshape(-1, 3)]))
 
     def assign(self, labels: Mapping[int, list[str]]) -> None:
-        """Record the user's own choice of some files' labels, over every other source."""
+        """Record the user's own choice of some files' labels, over every other origin."""
         others: dict[int, set[str]] = {file_id: set() for file_id in labels}
         own: dict[int, set[str]] = {file_id: set() for file_id in labels}
         records = self.records[np.isin(self.records[:, _FILE], list(labels))]
-        for file_id, number, source in records.tolist():
-            if source in (Source.USER, Source.REJECTED):
+        for file_id, number, origin in records.tolist():
+            if origin in (Origin.USER, Origin.REJECTED):
                 own[file_id].add(self.names[number])
-            if source != Source.USER:
+            if origin != Origin.USER:
                 others[file_id].add(self.names[number])
-        # Only the differences are recorded, so that the other sources can still change.
+        # Only the differences are recorded, so that the other origins can still change.
         added = {
             file: [name for name in names if name in own[file] or name not in others[file]]
             for file, names in labels.items()
         }
-        self.replace(Source.USER, added)
-        self.replace(Source.REJECTED, {file: others[file] - set(labels[file]) for file in labels})
+        self.replace(Origin.USER, added)
+        self.replace(Origin.REJECTED, {file: others[file] - set(labels[file]) for file in labels})
 
-    def forget(self, file_ids: Array) -> None:
+    def set_aside(self, claims: Iterable[Claim]) -> list[int]:
+        """Return the ids under which to keep the labels of pictures that the index does not hold."""
+        known, lowest = {claim: id_ for id_, claim in self.aside.items()}, min(self.aside, default=0)
+        ids = []
+        for claim in claims:
+            if claim not in known:
+                known[claim] = lowest = lowest - 1
+                self.aside[lowest] = claim
+            ids.append(known[claim])
+        return ids
+
+    def _renumbered(self, heirs: Mapping[int, int]) -> tuple[Array, Array]:
+        """Mask some files' records, and return copies of them for their heirs."""
+        mask = np.isin(self.records[:, _FILE], list(heirs))
+        copies = self.records[mask]
+        copies[:, _FILE] = [heirs[file_id] for file_id in copies[:, _FILE].tolist()]
+        return mask, copies
+
+    def share(self, heirs: Mapping[int, int]) -> None:
+        """Add the labels and captions of some files to others too. A folder's name stays with its folder."""
+        _, copies = self._renumbered(heirs)
+        self._set(np.concatenate([self.records, copies[copies[:, _ORIGIN] != Origin.FOLDER]]))
+        for file_id, heir in heirs.items():
+            if file_id in self.captions:
+                self.captions.setdefault(heir, self.captions[file_id])
+
+    def transfer(self, heirs: Mapping[int, int]) -> None:
+        """Move everything about some ids to others, all at once. Two captions that meet are joined."""
+        mask, copies = self._renumbered(heirs)
+        self._set(np.concatenate([self.records[~mask], copies]))
+        moving = [(heir, self.captions.pop(id_)) for id_, heir in heirs.items() if id_ in self.captions]
+        for heir, caption in moving:
+            own = self.captions.setdefault(heir, caption)
+            self.captions[heir] = own if caption in own else f"{own}\n{caption}"
+
+    def forget(self, file_ids: Ids) -> None:
         """Drop everything about some files."""
         self._set(self.records[~np.isin(self.records[:, _FILE], file_ids)])
-        for file_id in file_ids.tolist():
+        for file_id in np.asarray(file_ids).tolist():
             self.captions.pop(file_id, None)
-            self.paths.pop(file_id, None)
+            self.aside.pop(file_id, None)
 
     def _set(self, records: Array) -> None:
-        self.records = records[np.lexsort(records.T[::-1])]
-        self.__dict__.pop("pairs", None)
-
-
-@contextlib.contextmanager
-def editing_labels(folder: Path, ids: Array, paths: list[bytes]) -> Iterator[Labels]:
-    """Read the labels, and write them back if the block changes any. The files are the catalogue's."""
-    import filelock  # Here, so that a search starts sooner.
-
-    with filelock.FileLock(folder / "labels.lock"):
-        labels = Labels.read(folder)
-        records, captions, known = labels.records, dict(labels.captions), labels.paths
-        labels.paths = dict(known)
-        yield labels
-        labelled = np.flatnonzero(np.isin(ids, labels.files()))
-        labels.paths |= zip(ids[labelled].tolist(), (paths[at] for at in labelled.tolist()), strict=True)
-        same_texts = captions == labels.captions and known == labels.paths
-        if not (same_texts and np.array_equal(records, labels.records)):
-            labels.write(folder)
+        records = records[np.lexsort(records.T[::-1])]
+        is_repeat = np.zeros(len(records), bool)
+        is_repeat[1:] = (records[1:] == records[:-1]).all(axis=1)
+        self.records = records[~is_repeat]
+        self.__dict__.pop("_in_force", None)

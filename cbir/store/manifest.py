@@ -12,13 +12,18 @@ from types import UnionType
 from typing import Any, Self, get_args, get_origin
 
 from cbir.errors import StoreError
+from cbir.store import format1
+from cbir.store.feature_state import FeatureState
 from etree.arrayfile import replacing
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 DATA = "data"
 DATA_FILE = re.compile(r"[0-9a-f]{16}\.h5")
-RAW, NEXT = ":raw", ":next"  # After a feature's name, they make the keys of its other files.
+DRAFT_FILE = re.compile(r"\.[0-9a-f]{16}\.draft")
+CACHE = "cache"
+LABELS = "labels.h5"
+LABELS_LOCK, WRITER_LOCK = "labels.lock", "writer.lock"
 _KIND = "etree-cbir index"
 _MOST_BYTES = 256 << 20
 
@@ -34,17 +39,24 @@ def new_file_name() -> str:
 
 @dataclass
 class Segment:
-    """A run of rows, with a file for each feature."""
+    """A run of rows. Each dictionary names a file for some of the features."""
 
     size: int
-    files: dict[str, str]
+    codes: dict[str, str] = field(default_factory=dict)
+    raws: dict[str, str] = field(default_factory=dict)  # Kept until the feature's model is frozen.
+    next_codes: dict[str, str] = field(default_factory=dict)  # Under a model that is being switched in.
+
+    @property
+    def parts(self) -> tuple[dict[str, str], ...]:
+        """All three dictionaries."""
+        return self.codes, self.raws, self.next_codes
 
 
 @dataclass
 class Manifest:
     """Everything about an index that is not an array."""
 
-    features: dict[str, dict[str, Any]]  # The settings of each, by name.
+    features: dict[str, FeatureState]
     home: str = ""  # Where the index was, so that it can tell when it has moved.
     roots: list[str] = field(default_factory=list)  # Folders end in a separator.
     excludes: list[str] = field(default_factory=list)
@@ -53,21 +65,30 @@ class Manifest:
     next_id: int = 0
     catalogue: str | None = None
     segments: list[Segment] = field(default_factory=list)
-    models: dict[str, str] = field(default_factory=dict)
-    fitted_on: dict[str, int] = field(default_factory=dict)  # How many images each model saw.
-    frozen: list[str] = field(default_factory=list)
+    format: int = FORMAT  # As it was stored. An older one has been migrated in memory.
+
+    def _named_files(self) -> list[str]:
+        names = [name for segment in self.segments for part in segment.parts for name in part.values()]
+        models = [name for state in self.features.values() for name in (state.model, state.next_model)]
+        return names + [name for name in [*models, self.catalogue] if name]
 
     def files(self) -> set[str]:
         """Return the name of every data file in use."""
-        blocks = (name for segment in self.segments for name in segment.files.values())
-        return {*blocks, *self.models.values(), *([self.catalogue] if self.catalogue else [])}
+        return set(self._named_files())
 
     def write(self, folder: Path) -> None:
         """Replace the folder's manifest."""
+        self.format = FORMAT
         content = dataclasses.asdict(self)
+        del content["format"]
         document = {"kind": _KIND, "format": FORMAT, "checksum": _checksum(content), **content}
         with replacing(folder / MANIFEST) as file:
             file.write(json.dumps(document, indent=1).encode())
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """Read the folder's manifest."""
+        return cls.parse(read_manifest(folder), folder)
 
     @classmethod
     def parse(cls, text: bytes, folder: Path) -> Self:
@@ -80,8 +101,11 @@ class Manifest:
                 raise StoreError(f"{folder} has the newer format {version}; upgrade etree-cbir to open it")
             if content.pop("checksum") != _checksum(content):
                 raise ValueError("its checksum is wrong")
+            if version == 1:
+                content = format1.migrate_manifest(content)
             content["segments"] = [Segment(**entry) for entry in content["segments"]]
-            manifest = cls(**content)
+            content["features"] = {name: FeatureState(**state) for name, state in content["features"].items()}
+            manifest = cls(**content, format=version)
             manifest._check()
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             if not _holds_data(folder):
@@ -101,12 +125,12 @@ class Manifest:
             raise ValueError("it names a file outside the index")
         if not all(path and b"\0" not in os.fsencode(path) for path in (self.home, *self.roots)):
             raise ValueError("it has a path that no file can have")
-        keys = [*self.models, *(key for segment in self.segments for key in segment.files)]
-        if len(self.files()) != len(keys) + bool(self.catalogue):
+        if len(self.files()) != len(self._named_files()):
             raise ValueError("it names a file twice")
         if self.segments and not self.catalogue:
             raise ValueError("it names no catalogue")
-        if unlisted := {key.partition(":")[0] for key in keys} - self.features.keys():
+        stored = {name for segment in self.segments for part in segment.parts for name in part}
+        if unlisted := stored - self.features.keys():
             raise ValueError(f"it has files of the unlisted feature {min(unlisted)!r}")
 
 
@@ -118,14 +142,24 @@ def _is_a(value: Any, kind: Any) -> bool:
     if outer in (list, dict):
         members = value.values() if isinstance(value, dict) else value
         return type(value) is outer and all(_is_a(member, inner[-1]) for member in members)
-    if kind is Segment:
-        return _is_a(value.size, int) and _is_a(value.files, dict[str, str])
+    if dataclasses.is_dataclass(kind):
+        return all(_is_a(getattr(value, entry.name), entry.type) for entry in dataclasses.fields(kind))
     return kind is Any or (type(value) is kind and (kind is not int or 0 <= value < 2**62))
 
 
 def _holds_data(folder: Path) -> bool:
     """Tell a damaged index from a stranger's folder that happens to have a manifest.json."""
     return (folder / DATA).is_dir() and any(map(DATA_FILE.fullmatch, os.listdir(folder / DATA)))
+
+
+def is_vacant(folder: Path) -> bool:
+    """Say whether an index can be made here: there is nothing but labels, or what a killed start left."""
+    if not folder.is_dir():
+        return not os.path.lexists(folder)
+    names = set(os.listdir(folder)) - {LABELS, LABELS_LOCK, WRITER_LOCK}
+    if (folder / LABELS).exists() and not ((folder / DATA).is_dir() and os.listdir(folder / DATA)):
+        names -= {DATA, CACHE}
+    return all(map(DRAFT_FILE.fullmatch, names))
 
 
 def _checksum(content: dict[str, Any]) -> int:
@@ -140,7 +174,7 @@ def read_manifest(folder: Path) -> bytes:
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
         if not folder.exists():
             raise StoreError(f"there is no index at {folder}; make one with `cbir index FOLDER`") from error
-        if _holds_data(folder):
+        if _holds_data(folder) or ((folder / LABELS).is_file() and is_vacant(folder)):
             raise DamagedManifestError(
                 f"{folder / MANIFEST} is gone; `cbir rebuild FOLDER...` renews the index and keeps its labels"
             ) from error

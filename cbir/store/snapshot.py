@@ -1,85 +1,190 @@
-"""One committed state of an index, as readers see it and writers change it."""
+"""One state of an index, as readers see it. Later commits do not disturb it."""
 
+import functools
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
+from cbir.errors import StoreError, UsageError
 from cbir.features.base import Feature
-from cbir.features.registry import restore_features
-from cbir.store.catalogue import Catalogue
+from cbir.features.registry import THUMBNAIL, listed
+from cbir.images.files import Hash, hash_of
+from cbir.images.walk import absolute
+from cbir.store.catalogue import Catalogue, Ids
+from cbir.store.columns import Column, dense, open_columns, open_segments
+from cbir.store.datafiles import interpreting, read_data
+from cbir.store.files import File
 from cbir.store.manifest import DATA, Manifest
-from cbir.store.shelf import Shelf, ShelfFile, interpreting, read_data
+from cbir.store.relocation import behind_links, moved_with_index, relocate
+from cbir.store.segments import SegmentReader
+from etree.arrayfile import StrPath
 from etree.jit import Array
 
-_PROBES = 8
+_SAMPLE_ROWS = 512  # Enough to place the 98th percentile of a query's scores.
+_GOLDEN_RATIO = 0x9E3779B1  # As a 32-bit fraction; it scatters the frames of one video.
 
 
-@dataclass
+def load_catalogue(folder: Path, manifest: Manifest) -> Catalogue:
+    """Read the catalogue that a manifest names, and bring the paths of both up to date."""
+    catalogue = Catalogue()
+    if manifest.catalogue:
+        arrays = read_data(folder, manifest.catalogue, verify=True)
+        with interpreting(folder / DATA / manifest.catalogue):
+            n_rows = sum(segment.size for segment in manifest.segments)
+            catalogue = Catalogue.from_arrays(arrays, n_rows, manifest.format)
+    manifest.next_id = max(manifest.next_id, int(catalogue.ids().max(initial=-1)) + 1)
+    relocate(manifest, catalogue, moved_with_index(folder, manifest, catalogue))
+    relocate(manifest, catalogue, behind_links(manifest))
+    manifest.home = os.fspath(folder)
+    return catalogue
+
+
+def spellings(path: StrPath) -> Iterator[bytes]:
+    """Yield the forms in which the catalogue may hold a path, the usual one first."""
+    yield absolute(path)
+    typed = os.path.expanduser(os.fsencode(path))
+    yield os.path.realpath(typed)  # It is a link to an indexed file.
+    yield os.path.abspath(typed)  # One of its folders has become a link since the last update.
+
+
 class Snapshot:
-    """A manifest with its catalogue and features."""
+    """The files, rows and columns of an index. Rows are numbered across segments."""
 
-    folder: Path
-    manifest: Manifest
-    catalogue: Catalogue
-    features: dict[str, Feature]
+    def __init__(
+        self,
+        folder: Path,
+        manifest: Manifest,
+        catalogue: Catalogue,
+        own_features: Iterable[Feature] = (),
+        opened: Iterable[SegmentReader] = (),
+    ) -> None:
+        self.folder, self.manifest, self.catalogue = folder, manifest, catalogue
+        self.segments = open_segments(folder, manifest, opened)
+        self.columns = open_columns(folder, manifest, self.segments, own_features)
+        self.present = catalogue.rows_of(catalogue.ids(missing=False))
 
     @classmethod
-    def load(cls, folder: Path, manifest: Manifest, own_features: Sequence[Feature] = ()) -> Self:
-        """Read the catalogue that a manifest names."""
-        catalogue = Catalogue()
-        if manifest.catalogue:
-            arrays = read_data(folder, manifest.catalogue, verify=True)
-            with interpreting(folder / DATA / manifest.catalogue):
-                catalogue = Catalogue.from_arrays(arrays, sum(segment.size for segment in manifest.segments))
-        # An id that was handed out twice would give a new file another's labels.
-        manifest.next_id = max(manifest.next_id, int(catalogue.files["id"].max(initial=-1)) + 1)
-        snapshot = cls(folder, manifest, catalogue, restore_features(manifest.features, own_features))
-        snapshot.follow_move()
-        return snapshot
+    def load(
+        cls,
+        folder: Path,
+        manifest: Manifest,
+        own_features: Iterable[Feature] = (),
+        opened: Iterable[SegmentReader] = (),
+    ) -> Self:
+        """Open the state that a manifest describes."""
+        return cls(folder, manifest, load_catalogue(folder, manifest), own_features, opened)
+
+    def __len__(self) -> int:
+        return int(np.count_nonzero(self.present))
+
+    @functools.cached_property
+    def ready(self) -> dict[str, Column]:
+        """The columns that cover every present row. One that is being added or first fitted does not."""
+        counts = self.segments.counts(self.present)
+        in_use = [segment for segment, count in zip(self.segments, counts, strict=True) if count]
+        return {
+            name: column
+            for name, column in self.columns.items()
+            if column.state.can_encode and all(segment.has_codes(name) for segment in in_use)
+        }
+
+    def choose(self, names: str | Sequence[str] | None) -> list[Column]:
+        """Return the named columns, or all that take part in ranking."""
+        if names is None:
+            chosen = [column for column in self.ready.values() if column.weight]
+        else:
+            wanted = list(dict.fromkeys(map(str, listed(names))))
+            if unknown := [name for name in wanted if name not in self.columns]:
+                raise UsageError(
+                    f"the index has no feature {unknown[0]!r}; it has {', '.join(self.columns)}. "
+                    "Add one with `cbir index --features`"
+                )
+            chosen = [self.ready[name] for name in wanted] if set(wanted) <= set(self.ready) else []
+        if not chosen:
+            raise StoreError("the index is not finished; run `cbir index` to complete it")
+        return chosen
 
     @property
-    def starts(self) -> Array:
-        """Each segment's first row, and then the number of rows."""
-        return np.cumsum([0, *(segment.size for segment in self.manifest.segments)])
+    def thumbnails(self) -> Column:
+        """The column of tiny grey pictures that every index has."""
+        return self.choose(THUMBNAIL)[0]
 
-    def feature_of(self, key: str) -> Feature:
-        """Return the feature to which a segment's file belongs."""
-        return self.features[key.partition(":")[0]]
+    def dense_or_thumbnails(self, columns: Iterable[Column]) -> list[Column]:
+        """Return the dense ones of some columns, for a job that cannot do without."""
+        return dense(columns) or [self.thumbnails]
 
-    def shelf(self, number: int) -> Shelf:
-        """Return the blocks of one segment, not yet opened."""
-        segment, models = self.manifest.segments[number], self.manifest.models
-        files = {
-            key: ShelfFile(name, models.get(key), self.feature_of(key).block)
-            for key, name in segment.files.items()
+    @functools.cached_property
+    def shuffled(self) -> Array:
+        """The present rows in an order that their content decides, so that it seldom changes."""
+        rows = np.flatnonzero(self.present)
+        contents = self.catalogue.contents(rows)
+        return rows[np.argsort(contents[:, 0] ^ contents[:, 2] * _GOLDEN_RATIO, kind="stable")]
+
+    @functools.cached_property
+    def searched(self) -> dict[int, Array]:
+        """Each segment with present rows, and its part of the sample that stands for the collection."""
+        sample = {
+            number: rows for number, _, rows in self.segments.split(np.sort(self.shuffled[:_SAMPLE_ROWS]))
         }
-        return Shelf(self.folder, segment.size, tuple(files.items()))
+        counts = self.segments.counts(self.present)
+        return {
+            number: sample.get(number, np.empty(0, np.int64)) for number, count in enumerate(counts) if count
+        }
 
-    def follow_move(self) -> None:
-        """Rewrite the paths of each library that has moved together with the index."""
-        manifest, paths = self.manifest, self.catalogue.paths
-        if manifest.home == os.fspath(self.folder):
-            return
-        renamed: dict[int, bytes] = {}
-        for number, inside in enumerate(self.catalogue.under(manifest.roots)):
-            root = manifest.roots[number]
-            if os.path.splitdrive(root)[0] != os.path.splitdrive(manifest.home)[0]:
-                continue
-            moved = os.path.normpath(self.folder / os.path.relpath(root, manifest.home))
-            moved = os.path.join(moved, "") if root.endswith(os.sep) else moved
-            prefix, cut = os.fsencode(moved), len(os.fsencode(root))
-            if any(
-                self._is_there(at, prefix + paths[at][cut:]) for at in inside[:: len(inside) // _PROBES + 1]
-            ):
-                renamed |= {at: prefix + paths[at][cut:] for at in inside}
-                manifest.roots[number] = moved
-        self.catalogue.paths = [renamed.get(at, path) for at, path in enumerate(paths)]
-        manifest.home = os.fspath(self.folder)
+    def file(self, row: int) -> File:
+        """Return a row's file."""
+        return self.catalogue.file(self.catalogue.owners[row])
 
-    def _is_there(self, position: int, path: bytes) -> bool:
-        size = self.catalogue.files["stamp"][position, 0]  # Unknown in a salvaged catalogue.
-        return os.path.isfile(path) and size in (0, os.path.getsize(path))
+    def files(self, rows: Array | Sequence[int]) -> list[File]:
+        """Return some rows' files."""
+        return self.catalogue.files(self.catalogue.owners[rows])
+
+    def path(self, row: int) -> str:
+        """Return the path of a row's file."""
+        return self.file(row).name
+
+    def mask(self, rows: Array) -> Array:
+        """Mask some rows."""
+        mask = np.zeros_like(self.present)
+        mask[rows] = True
+        return mask
+
+    def rows_of(self, file_ids: Ids) -> Array:
+        """Mask the present rows of some files."""
+        return self.catalogue.rows_of(file_ids) & self.present
+
+    def find(self, path: StrPath) -> int | None:
+        """Return the id of the file that has a path. It may be missing just now."""
+        holders = self.catalogue.holders
+        return next((holders[spelling] for spelling in spellings(path) if spelling in holders), None)
+
+    @functools.cached_property
+    def _by_content(self) -> tuple[Array, Array, Array]:
+        rows = np.flatnonzero(self.present)
+        contents = self.catalogue.contents(rows)
+        order = np.argsort(contents[:, 0], kind="stable")
+        return contents[order, 0], contents[order, 1], rows[order]
+
+    def copies(self, content: Hash) -> Array:
+        """Return the present rows of the files with this content."""
+        firsts, seconds, rows = self._by_content
+        span = slice(firsts.searchsorted(content[0]), firsts.searchsorted(content[0], side="right"))
+        return np.asarray(rows[span][seconds[span] == content[1]])
+
+    def identify(self, path: StrPath) -> tuple[Array, Array]:
+        """Return the present rows that are this very file, by whatever link, and those with its content."""
+        content, file_id = hash_of(path), self.find(path)
+        copies = self.copies(content) if content else np.empty(0, np.int64)
+        if file_id is not None and not self.catalogue.file(file_id).missing:
+            own = copies[self.catalogue.owners[copies] == file_id]
+            if not len(own):  # It has been edited since.
+                own = np.flatnonzero(self.rows_of([file_id]))
+            return own, copies
+        # A file that has left its indexed path has moved here, as the next update will find.
+        is_same = [
+            not os.path.exists(file.path) or os.path.samefile(file.path, path) for file in self.files(copies)
+        ]
+        return copies[np.array(is_same, bool)], copies

@@ -1,33 +1,48 @@
 """The one writer of an index: its lock, its commits, and the removal of files no longer used."""
 
 import contextlib
+import dataclasses
 import os
-import re
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Self
 
 import filelock
-import numpy as np
 
 from cbir.errors import StoreError
-from cbir.store.labels import Source, editing_labels
-from cbir.store.manifest import DATA, DATA_FILE, Manifest, Segment, read_manifest
-from cbir.store.shelf import write_data
-from cbir.store.snapshot import Snapshot
-from etree.jit import Array
+from cbir.features.base import Feature
+from cbir.images.files import Stamp
+from cbir.store.catalogue import Catalogue, Ids
+from cbir.store.columns import open_segments
+from cbir.store.datafiles import write_data
+from cbir.store.feature_state import FeatureState
+from cbir.store.files import File
+from cbir.store.label_store import StoredLabels, editing_labels, labels_lock, read_labels
+from cbir.store.labels import Labels, Origin
+from cbir.store.manifest import (
+    DATA,
+    DATA_FILE,
+    DRAFT_FILE,
+    FORMAT,
+    LABELS,
+    WRITER_LOCK,
+    DamagedManifestError,
+    Manifest,
+    Segment,
+    is_vacant,
+)
+from cbir.store.segments import Segments
+from cbir.store.snapshot import Snapshot, load_catalogue
 from etree.threads import deferred_interrupt
 
-_CHECKPOINT_SECONDS = 3
-_LOCK = "writer.lock"
-_DRAFT = re.compile(r"\.[0-9a-f]{16}\.draft")
+_CHECKPOINT_SECONDS = 3  # A commit rewrites the catalogue, which takes up to a tenth of a second.
 
 
 @contextlib.contextmanager
 def write_lock(folder: Path) -> Iterator[None]:
     """Be the only writer. The system frees the lock if the process dies."""
-    lock = filelock.FileLock(folder / _LOCK, timeout=0)
+    lock = filelock.FileLock(folder / WRITER_LOCK, timeout=0)
     try:
         lock.acquire()
     except filelock.Timeout as error:
@@ -38,35 +53,94 @@ def write_lock(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def is_vacant(folder: Path) -> bool:
-    """Say whether a path is free, or holds only what a killed `create_store` left."""
-    if not folder.is_dir():
-        return not os.path.lexists(folder)
-    return all(name == _LOCK or _DRAFT.fullmatch(name) for name in os.listdir(folder))
-
-
 def create_store(folder: Path, manifest: Manifest) -> None:
-    """Make an empty index where nothing can be overwritten."""
+    """Make an empty index where nothing can be overwritten. Labels that lie there are taken over."""
 
     def check() -> None:
         if not is_vacant(folder):
-            Manifest.parse(read_manifest(folder), folder)
+            Manifest.read(folder)
             raise StoreError(f"there is already an index at {folder}")
+        StoredLabels.read(folder / LABELS)
 
     check()
     folder.mkdir(parents=True, exist_ok=True)
     with write_lock(folder):
         check()
+        if not (folder / LABELS).exists():
+            StoredLabels().write(folder / LABELS)
         manifest.write(folder)
-        (folder / DATA).mkdir()
+        (folder / DATA).mkdir(exist_ok=True)
 
 
-@dataclass
-class Writer(Snapshot):
-    """A snapshot that may be changed and committed, by the holder of the lock."""
+def sweep(folder: Path) -> None:
+    """Delete the data files that the manifest does not name. No task may be running."""
+    (folder / DATA).mkdir(exist_ok=True)
+    with contextlib.suppress(DamagedManifestError):  # Then nothing says which are in use.
+        names = {
+            name
+            for name in os.listdir(folder / DATA)
+            if DATA_FILE.fullmatch(name) or DRAFT_FILE.fullmatch(name)
+        }
+        _delete(folder, names - Manifest.read(folder).files())
 
-    keywords: dict[int, list[str]] = field(default_factory=dict)  # Embedded ones, not yet saved.
-    _next_checkpoint: float = 0.0
+
+def _delete(folder: Path, names: Iterable[str]) -> None:
+    for name in names:
+        with contextlib.suppress(OSError):  # Windows keeps a file that a reader has mapped.
+            (folder / DATA / name).unlink()
+
+
+class Writer:
+    """An index that the holder of the lock may change and commit.
+
+    A draft is built beside the index, whose readers see nothing of it until `publish`.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        manifest: Manifest,
+        catalogue: Catalogue,
+        own_features: Mapping[str, Feature],
+        is_draft: bool = False,
+    ) -> None:
+        self.folder, self.manifest, self.catalogue, self.is_draft = folder, manifest, catalogue, is_draft
+        self.own_features = dict(own_features)
+        self.keywords: dict[int, list[str]] = {}  # Embedded ones, for the next commit to save.
+        self._files = manifest.files()
+        self._next_checkpoint = 0.0
+
+    @classmethod
+    def open(cls, folder: Path, own_features: Mapping[str, Feature]) -> Self:
+        """Start from the last commit."""
+        manifest = Manifest.read(folder)
+        return cls(folder, manifest, load_catalogue(folder, manifest), own_features)
+
+    def snapshot(self) -> Snapshot:
+        """Look at the present state. The result holds only until the next change."""
+        return Snapshot(self.folder, self.manifest, self.catalogue, self.own_features.values())
+
+    def segments(self) -> Segments:
+        """Return the present segments."""
+        return open_segments(self.folder, self.manifest)
+
+    def labels(self) -> Labels:
+        """Return the labels as they fit the present state."""
+        return read_labels(self.folder, self.manifest, self.catalogue)
+
+    @contextlib.contextmanager
+    def editing_labels(self) -> Iterator[Labels]:
+        """Change the labels, and store the present path and fingerprint of each labelled file."""
+        with labels_lock(self.folder), editing_labels(self.folder, self.manifest, self.catalogue) as labels:
+            if self.keywords:
+                labels.replace(Origin.EMBEDDED, self.keywords)
+            yield labels
+        self.keywords = {}
+
+    def save_labels(self) -> None:
+        """Bring labels.h5 up to date with the files."""
+        with self.editing_labels():
+            pass
 
     def checkpoint(self) -> None:
         """Commit, unless that was done a moment ago."""
@@ -76,60 +150,73 @@ class Writer(Snapshot):
     def commit(self) -> None:
         """Make the present state the index's. Readers see all of it or none."""
         with deferred_interrupt():
-            if self.keywords:
-                with editing_labels(self.folder, self.catalogue.files["id"], self.catalogue.paths) as labels:
-                    labels.replace(Source.EMBEDDED, self.keywords)
-                self.keywords = {}
-            (self.folder / DATA).mkdir(exist_ok=True)
-            self.manifest.catalogue = write_data(self.folder, self.catalogue.to_arrays())
-            before = _on_disk(self.folder).files()
-            self.manifest.write(self.folder)
-            self._delete(before - self.manifest.files())
+            if not self.is_draft:
+                if self.keywords or self.manifest.format < FORMAT:
+                    self.save_labels()
+                self.manifest.catalogue = write_data(self.folder, self.catalogue.to_arrays())
+                self.manifest.write(self.folder)
+            _delete(self.folder, self._files - self.manifest.files())
+            self._files = self.manifest.files()
         self._next_checkpoint = time.monotonic() + _CHECKPOINT_SECONDS
 
+    def publish(self) -> None:
+        """Put a draft in the index's place."""
+        self.is_draft = False
+        self.commit()
+
     def has_new_settings(self) -> bool:
-        """Say whether the manifest differs from the one on disk."""
-        return self.manifest != _on_disk(self.folder)
+        """Say whether the manifest differs from the one on disk, or is due to be migrated."""
+        return self.is_draft or self.manifest.format < FORMAT or self.manifest != Manifest.read(self.folder)
+
+    def add_files(self, stamps: Mapping[bytes, Stamp]) -> list[int]:
+        """Enter new files, to be read; return their ids."""
+        numbered = enumerate(stamps.items(), self.manifest.next_id)
+        files = [File(file_id, path, stamp, is_new=True) for file_id, (path, stamp) in numbered]
+        self.catalogue.append(files)
+        self.manifest.next_id += len(files)
+        return [file.id for file in files]
 
     def forget_absent_roots(self) -> None:
         """Stop scanning roots that are gone and of which no file is remembered."""
-        absent = [root for root in self.manifest.roots if not os.path.exists(root)]
-        empty = {root for root, held in zip(absent, self.catalogue.under(absent), strict=True) if not held}
-        self.manifest.roots = [root for root in self.manifest.roots if root not in empty]
+        self.manifest.roots = [
+            root
+            for root in self.manifest.roots
+            if os.path.exists(root) or len(self.catalogue.under(os.fsencode(root)))
+        ]
 
-    def sweep(self) -> None:
-        """Delete what interrupted work left behind. No task may be running."""
-        (self.folder / DATA).mkdir(exist_ok=True)
-        names = {
-            name
-            for name in os.listdir(self.folder / DATA)
-            if DATA_FILE.fullmatch(name) or _DRAFT.fullmatch(name)
-        }
-        self._delete(names - Manifest.parse(read_manifest(self.folder), self.folder).files())
+    def add_feature(self, feature: Feature) -> None:
+        """Take on a feature, or check that it is the one that the index has."""
+        if feature.name in self.manifest.features:
+            self.manifest.features[feature.name].adopt(feature)
+        else:
+            self.manifest.features[feature.name] = FeatureState.of(feature)
+        self.own_features[feature.name] = feature
 
-    def _delete(self, names: set[str]) -> None:
+    def drop_features(self, names: Iterable[str]) -> None:
+        """Forget features with all their codes."""
         for name in names:
-            with contextlib.suppress(OSError):  # Windows keeps a file that a reader has mapped.
-                (self.folder / DATA / name).unlink()
+            del self.manifest.features[name]
+            for segment in self.manifest.segments:
+                for part in segment.parts:
+                    part.pop(name, None)
 
-    def add_segment(self, segment: Segment, owners: Array, times: Array) -> None:
+    def add_segment(self, segment: Segment, owners: Ids, times: Iterable[float | None]) -> None:
         """Append rows."""
         self.manifest.segments.append(segment)
-        self.catalogue.owners = np.concatenate([self.catalogue.owners, owners])
-        self.catalogue.times = np.concatenate([self.catalogue.times, times])
+        self.catalogue.add_rows(owners, times)
+        self._files |= {name for part in segment.parts for name in part.values()}
 
-    def drop_segments(self, numbers: list[int]) -> None:
+    def drop_segments(self, numbers: Sequence[int]) -> None:
         """Remove segments with their rows."""
-        segments = self.manifest.segments
-        stays = ~np.isin(np.arange(len(segments)), numbers)
-        rows = np.repeat(stays, np.diff(self.starts))
-        self.catalogue.owners = self.catalogue.owners[rows]
-        self.catalogue.times = self.catalogue.times[rows]
-        self.manifest.segments = [segments[number] for number in np.flatnonzero(stays)]
+        self.catalogue.keep_rows(~self.segments().rows_of(numbers))
+        self.manifest.segments = [
+            segment for number, segment in enumerate(self.manifest.segments) if number not in numbers
+        ]
 
-
-def _on_disk(folder: Path) -> Manifest:
-    try:
-        return Manifest.parse(read_manifest(folder), folder)
-    except StoreError:  # A damaged manifest is being rebuilt; the sweep will find its files.
-        return Manifest({})
+    def draft(self, features: Sequence[Feature]) -> "Writer":
+        """Return a draft with the same files and settings, these features, and no codes."""
+        manifest = dataclasses.replace(self.manifest, features={}, catalogue=None, segments=[])
+        draft = Writer(self.folder, manifest, self.catalogue.unread_copy(), {}, is_draft=True)
+        for feature in features:
+            draft.add_feature(feature)
+        return draft

@@ -19,24 +19,35 @@ FEWEST_UNLABELLED, SAMPLE = 16, 512
 _SURELY_COVERED = 0.02  # The share of unlabelled pictures that counts as familiar in any case.
 
 
+def _typical_example(examples: Array, others: Array, spread: float) -> float:
+    """Return where a new example would lie along the examples' mean, less what chance explains.
+
+    Both sets are centred on the others' mean. An example pulls the mean towards itself, so each is
+    measured against the mean of the rest: its product with their sum, less that with itself.
+    """
+    count, mean = len(examples), examples.mean(axis=0)
+    left_out = (count * mean @ mean - (examples**2).sum(axis=1).mean()) / (count - 1)
+    error_of_origin = (others**2).sum(axis=1).mean() / len(others)  # The others' mean is an estimate too.
+    standard_error = spread / np.sqrt(count)
+    return float(left_out - error_of_origin - standard_error)
+
+
 def fit_familiarity(labelled: Array, unlabelled: Array, label_matrix: LabelMatrix) -> Arrays:
     """Find the direction from unlabelled to labelled vectors. The model is empty if there is none."""
     origin = unlabelled.mean(axis=0)
-    labelled, unlabelled, count = labelled - origin, unlabelled - origin, len(labelled)
+    labelled, unlabelled = labelled - origin, unlabelled - origin
     direction = labelled.mean(axis=0)
-    others = unlabelled @ direction
-    spread, typical = others.std(), np.quantile(others, 1 - _SURELY_COVERED)
-    # Examples that all have the same labels were picked for them. Others may be a fair sample, so
-    # each is measured against the average of the rest.
+    positions = unlabelled @ direction
+    spread, typical = positions.std(), np.quantile(positions, 1 - _SURELY_COVERED)
+    # Examples that all have the same labels were picked for them. Others may be a fair sample.
     if label_matrix.sum() < np.prod(label_matrix.shape):
-        left_out = (count * direction @ direction - (labelled**2).sum(axis=1).mean()) / (count - 1)
-        by_chance = (unlabelled**2).sum(axis=1).mean() / len(others) + spread / np.sqrt(count)
-        typical = min(typical, left_out - by_chance)
+        typical = min(typical, _typical_example(labelled, unlabelled, spread))
     if typical <= 0 or not spread:
         return {}
-    # The log-odds between two Gaussians of one spread, counted from a little below the typical example.
+    # Between Gaussians of one spread at 0 and at `typical`, the log-odds rise with this slope.
     slope = typical / spread**2
-    return {"weights": np.append(slope * direction, slope * (spread / 2 - typical - origin @ direction))}
+    fully_familiar = origin @ direction + typical - spread / 2
+    return {"weights": np.append(slope * direction, -slope * fully_familiar)}
 
 
 def familiarity(model: Arrays, vectors: Array) -> Array:

@@ -23,16 +23,7 @@ class Tag:
 
 @dataclass(frozen=True)
 class TagOptions:
-    """How to tag.
-
-    Attributes
-    ----------
-    method : one of `METHODS`.
-    threshold : one of `THRESHOLDS`, the rule that turns probabilities into labels.
-    top : give this many labels instead, the most probable.
-    learner : "logistic" or "svm", the base of the methods that do not vote.
-    features : the names of the features to learn from; by default the dense ones.
-    """
+    """How to tag. `Collection.tag` explains the fields."""
 
     method: str = METHODS[0]
     threshold: str = THRESHOLDS[0]

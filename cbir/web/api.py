@@ -1,17 +1,19 @@
 """The JSON API. It parses, calls `Collection` and renders."""
 
+import dataclasses
 import zlib
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Path, Query, Request, Response
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, create_model
 from starlette.concurrency import run_in_threadpool
 
 from cbir.collection import Collection
 from cbir.errors import UsageError
 from cbir.images.load import load
 from cbir.images.sheet import preview
+from cbir.retrieval.filters import Filters
 from cbir.retrieval.map import MapNode
 from cbir.retrieval.query import Item
 from cbir.retrieval.results import Hit
@@ -37,16 +39,21 @@ class Picture(BaseModel):
     upload: str | None = None
 
 
-class SearchBody(Picture):
-    """A search. With no picture, it goes by the text, the liked pictures or the labels."""
+# Each field of `Filters` is a field of a request.
+_FILTER_FIELDS: dict[str, Any] = {
+    field.name: (field.type, field.default) for field in dataclasses.fields(Filters)
+}
+FilterFields: Any = create_model("FilterFields", **_FILTER_FIELDS)
+
+
+class SearchBody(Picture, FilterFields):
+    """A search. With no picture, it goes by the text, the liked pictures or the filters."""
 
     k: int = Field(60, ge=1, le=_MOST_HITS)
     box: tuple[int, int, int, int] | None = None
     text: str | None = None
     like: list[Picture] = Field([], max_length=_MOST_HITS)
     unlike: list[Picture] = Field([], max_length=_MOST_HITS)
-    label: list[str] = []
-    without_label: list[str] = []
     suggest: bool = False
     features: list[str] | None = None
 
@@ -142,10 +149,18 @@ def routes(collection: Collection) -> APIRouter:
     @api.post("/search", response_model=list[Hit])
     def search(body: SearchBody) -> Response:
         """Rank the collection."""
-        options = body.model_dump(exclude={*Picture.model_fields, "like", "unlike"})
-        image = None if body.id is None and body.upload is None else source(body)
-        like, unlike = list(map(source, body.like)), list(map(source, body.unlike))
-        return json_response(collection.search(image, like=like, unlike=unlike, **options))
+        hits = collection.search(
+            None if body.id is None and body.upload is None else source(body),
+            body.k,
+            box=body.box,
+            like=list(map(source, body.like)),
+            unlike=list(map(source, body.unlike)),
+            filters=Filters(**{name: getattr(body, name) for name in _FILTER_FIELDS}),
+            text=body.text,
+            suggest=body.suggest,
+            features=body.features,
+        )
+        return json_response(hits)
 
     @api.post("/tag", response_model=list[Suggestion])
     def tag(body: Picture, top: Annotated[int, Query(ge=1, le=100)] = 8) -> Response:

@@ -9,8 +9,9 @@ from pictures import blobs
 from cbir.evaluation.flat_words import flat_scan
 from cbir.features import dense_words, grids
 from cbir.features.histogram import hsv_histogram
-from cbir.features.postings import KEYPOINT, MATCH, Postings, word_histogram
+from cbir.features.keypoints import KEYPOINT, word_histogram
 from cbir.retrieval.geometry import verify
+from cbir.store.postings import MATCH, Postings
 
 rng = np.random.default_rng
 

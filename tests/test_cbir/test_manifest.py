@@ -1,4 +1,3 @@
-import dataclasses
 import shutil
 from pathlib import Path
 
@@ -6,25 +5,30 @@ import pytest
 from pictures import write_blobs
 
 from cbir import CbirError, Collection
-from cbir.store.manifest import Manifest, Segment, read_manifest
+from cbir.store.manifest import Manifest, Segment
 
 
 @pytest.fixture
 def index(tmp_path):
-    return shutil.copytree(Path(__file__).with_name("format1"), tmp_path.resolve() / "copy") / "index"
+    folder = shutil.copytree(Path(__file__).with_name("format1"), tmp_path.resolve() / "copy") / "index"
+    Collection(folder).update()
+    return folder
 
 
 def rewrite(index, **changes):
-    """Change the manifest, and give it the right checksum."""
-    dataclasses.replace(Manifest.parse(read_manifest(index), index), **changes).write(index)
+    """Change the manifest or its feature hsv, and give it the right checksum."""
+    manifest = Manifest.read(index)
+    for name, value in changes.items():
+        setattr(manifest if hasattr(manifest, name) else manifest.features["hsv"], name, value)
+    manifest.write(index)
 
 
 @pytest.mark.parametrize(
     "name, value, words",
     [
-        ("features", {"hsv": None}, "`features`"),
-        ("features", {"sift": {}, "thumbnail": {}}, "unlisted feature 'hsv'"),
-        ("features", {"hsv": {"bins": 3}, "sift": {}, "thumbnail": {}}, "settings for hsv"),
+        ("features", {}, "unlisted feature 'hsv'"),
+        ("settings", None, "`features`"),
+        ("settings", {"bins": 3}, "settings for hsv"),
         ("home", 0, "`home`"),
         ("home", "", "path"),
         ("roots", ["\0"], "path"),
@@ -32,9 +36,9 @@ def rewrite(index, **changes):
         ("excludes", "*.png", "`excludes`"),
         ("next_id", 2**63, "`next_id`"),
         ("segments", [Segment(3.0, {})], "`segments`"),
-        ("fitted_on", {"sift": "3"}, "`fitted_on`"),
+        ("fitted_on", "3", "`features`"),
         ("catalogue", None, "no catalogue"),
-        ("models", {"sift": "ea46b8db331c53a2.h5"}, "twice"),
+        ("model", "cc07202a828a5eaa.h5", "twice"),
     ],
     ids=range(13),
 )

@@ -136,7 +136,7 @@ def test_featureless_pictures_get_finite_scores(tmp_path):
 
 def test_a_feature_that_tells_nothing_apart_is_not_amplified():
     noise = 0.99 + 1e-4 * np.random.default_rng(0).normal(size=(1, 200, 1))
-    assert np.abs(standardise(noise, noise, [Hsv("hsv", 1, (2, 2, 2), 2)])).max() < 0.05
+    assert np.abs(standardise(noise, noise, [Hsv.floor])).max() < 0.05
 
 
 def test_feedback_moves_towards_the_liked_and_leaves_marks_out(demo):

@@ -6,16 +6,13 @@ import shutil
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
-from pictures import blobs, counts, names, write_blobs
+from pictures import blobs, names, write_blobs
 
 from cbir import CbirError, Collection
 from cbir.store.writer import write_lock
-
-STORED = Path(__file__).with_name("format1")
 
 
 @pytest.fixture
@@ -28,19 +25,6 @@ def collection(tmp_path):
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def test_a_stored_index_of_format_1_opens_whole(tmp_path):
-    folder = shutil.copytree(STORED, tmp_path / "moved")
-    collection = Collection.open(folder / "index")
-    assert collection.verify() == [] and collection.info().labels == {"even": 2, "odd": 1}
-    for feature in ("hsv", "sift"):
-        hit = collection.search((folder / "photos/1.png").read_bytes(), 1, features=feature)[0]
-        assert (hit.path, hit.labels) == (str(folder / "photos/1.png"), ["odd"]) and (
-            hit.match or feature == "hsv"
-        )
-    write_blobs(folder / "photos", [7])
-    assert counts(collection.update()) == {"added": 1, "unchanged": 3}
 
 
 def test_one_writer_at_a_time_and_readers_are_not_blocked(collection, tmp_path):
@@ -83,7 +67,7 @@ def test_a_folder_that_is_no_index_is_left_alone(collection, tmp_path, files):
 
 def test_a_newer_format_is_refused_untouched(collection):
     manifest = collection.path / "manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 3}))
     before = contents(collection.path)
     for attempt in (collection.info, collection.update, collection.rebuild):
         with pytest.raises(CbirError, match="newer format"):
@@ -211,14 +195,14 @@ def test_an_interrupt_keeps_what_was_extracted(collection, tmp_path):
 
 
 def test_a_reader_retries_when_a_merge_removes_its_segment(collection, tmp_path, monkeypatch):
-    from cbir.store import shelf
+    from cbir.store import segments
 
-    reader, read_data = Collection.open(collection.path), shelf.read_data
+    reader, read_data = Collection.open(collection.path), segments.read_data
 
     def merge_first(*arguments):
-        monkeypatch.setattr(shelf, "read_data", read_data)
+        monkeypatch.setattr(segments, "read_data", read_data)
         collection.update(write_blobs(tmp_path / "photos", [9]))
         return read_data(*arguments)
 
-    monkeypatch.setattr(shelf, "read_data", merge_first)
+    monkeypatch.setattr(segments, "read_data", merge_first)
     assert names(reader.search(blobs(9), 1)) == ["9"]

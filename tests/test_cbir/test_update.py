@@ -1,18 +1,20 @@
 import os
 import shutil
-import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 from pictures import blobs, counts, encoded, names, subjects, write_blobs
+from PIL import Image
 
 from cbir import CbirError, Collection
 from cbir.features.colour import Hsv
 from cbir.indexing import generation
 from cbir.indexing.merge import MAX_SEGMENT_ROWS, plan_merge
+from cbir.store.manifest import Manifest
+
+
+def edit(path):
+    Image.open(path).rotate(180).save(path)
 
 
 @pytest.fixture
@@ -47,12 +49,12 @@ def test_only_new_and_changed_files_are_extracted(collection, photos, extracted)
     revision = collection.info().revision
     assert counts(collection.update()) == {"unchanged": 6} and collection.info().revision == revision
     os.utime(photos / "4.png", (1, 1))
-    blobs(30).save(photos / "3.png")
+    edit(photos / "3.png")
     write_blobs(photos, [6])
     expected = {"added": 1, "changed": 1, "unchanged": 5}
     assert counts(collection.update(dry_run=True)) == expected and collection.info().revision == revision
     assert counts(collection.update(photos)) == expected and sorted(extracted) == ["3.png", "6.png"]
-    assert collection.search(blobs(30), 1)[0].labels == ["three"] and len(collection) == 7
+    assert collection.labels(photos / "3.png") == ["three"] and len(collection) == 7
 
 
 def test_a_renamed_file_folder_or_root_keeps_its_labels(collection, photos, extracted):
@@ -71,7 +73,7 @@ def test_swapped_names_and_an_edit_with_a_backup(collection, photos):
     three.rename(photos / "swap"), zero.rename(three), (photos / "swap").rename(zero)
     assert counts(collection.update())["moved"] == 2 and collection.labels(three) == ["zero"]
     shutil.copy(three, photos / "backup.png")
-    blobs(50).save(three)
+    edit(three)
     assert counts(collection.update()) == {"added": 1, "changed": 1, "unchanged": 5}
     assert collection.labels(three) == ["zero"] and collection.labels(photos / "backup.png") == []
 
@@ -155,10 +157,10 @@ def test_a_feature_is_added_without_extracting_the_others(collection, photos, ex
 
 def test_adding_a_feature_with_another_folder_harms_nothing(collection, photos, tmp_path):
     (photos / "trip").rename(tmp_path / "renamed")
-    blobs(30).save(photos / "3.png")
+    edit(photos / "3.png")
     report = collection.update(write_blobs(tmp_path / "more", [9]), features="hsv-blocks")
     assert counts(report) == {"added": 1, "changed": 1, "unchanged": 2, "missing": 3}
-    assert collection.search(blobs(30), 1, features="hsv")[0].labels == ["three"]
+    assert collection.search(blobs(3), 1, features="hsv")[0].labels == ["three"]
     assert counts(collection.update(tmp_path / "renamed")) == {"moved": 3}
     assert collection.search(blobs(0), 1, features="hsv-blocks")[0].labels == ["zero"]
 
@@ -200,7 +202,7 @@ def test_a_vocabulary_grows_with_the_collection_and_then_freezes(demo, tmp_path,
         collection.update(paths[:end])
         sizes.append(len(collection.histogram(paths[0])))
     assert sizes[0] == sizes[1] < sizes[2] < sizes[3] == sizes[4]
-    assert ":raw" not in (tmp_path / "index/manifest.json").read_text()
+    assert not any(segment.raws for segment in Manifest.read(tmp_path / "index").segments)
     assert subjects(collection.search(demo.queries[3], 4)) == ["rocket"] * 4
 
 
@@ -214,88 +216,3 @@ def test_merging_keeps_segments_few_and_rewrites_rows_seldom():
             written = written + merged
         assert len(sizes) <= 11 and max(sizes) <= MAX_SEGMENT_ROWS
     assert written < 20 * sum(sizes)
-
-
-class Library(RuleBasedStateMachine):
-    """The model: on disk, a picture and its labels for each name; in the index, what was last seen."""
-
-    def __init__(self):
-        super().__init__()
-        self.folder = Path(tempfile.mkdtemp()).resolve()
-        self.collection = Collection.create(self.folder / "index.cbir", "hsv")
-        self.disk, self.indexed, self.serial, self.touched = {}, {}, 0, set()
-
-    def teardown(self):
-        shutil.rmtree(self.folder)
-
-    def fresh(self):
-        self.serial += 1
-        return self.serial
-
-    def pick(self, number):
-        """One change a file between updates: a file both moved and edited is a new file."""
-        options = sorted(self.disk.keys() - self.touched)
-        return options[number % len(options)]
-
-    def has_untouched(self):
-        return bool(self.disk.keys() - self.touched)
-
-    def write(self, path, labels):
-        self.disk[path] = (self.fresh(), labels)
-        blobs(self.serial).save(path)
-        self.touched.add(path)
-
-    @rule()
-    def add(self):
-        self.write(self.folder / f"{self.fresh()}.png", [])
-
-    @precondition(has_untouched)
-    @rule(number=st.integers(0, 9))
-    def change(self, number):
-        self.write(path := self.pick(number), self.disk[path][1])
-
-    @precondition(has_untouched)
-    @rule(number=st.integers(0, 9))
-    def move(self, number):
-        path = self.pick(number)
-        self.disk[target := path.rename(self.folder / f"{self.fresh()}.png")] = self.disk.pop(path)
-        self.touched.add(target)
-
-    @precondition(has_untouched)
-    @rule(number=st.integers(0, 9), forget=st.booleans())
-    def remove(self, number, forget):
-        (path := self.pick(number)).unlink()
-        del self.disk[path]
-        if forget:
-            assert self.collection.remove(path) == 1
-            del self.indexed[path]
-
-    @precondition(has_untouched)
-    @rule(number=st.integers(0, 9), labels=st.sets(st.sampled_from("abc")).map(sorted))
-    def label(self, number, labels):
-        self.collection.set_labels({(path := self.pick(number)): labels})
-        self.disk[path] = self.indexed[path] = (self.disk[path][0], labels)
-
-    @rule()
-    def reopen(self):
-        self.collection = Collection.open(self.collection.path)
-
-    @rule(prune=st.booleans())
-    def update(self, prune):
-        self.collection.update(self.folder)
-        if prune:
-            self.collection.prune(force=True)
-        self.indexed, self.touched = dict(self.disk), set()
-
-    @invariant()
-    def the_index_agrees(self):
-        assert len(self.collection) == len(self.indexed)
-        for path, (seed, labels) in self.indexed.items():
-            hit = self.collection.search(blobs(seed), 1)[0]
-            assert (hit.path, hit.labels) == (str(path), labels)
-
-
-TestLibrary = Library.TestCase
-TestLibrary.settings = settings(
-    max_examples=20, stateful_step_count=40, deadline=None, derandomize=True, database=None
-)

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import h5py
 import naive
 import numpy as np
@@ -122,3 +124,10 @@ def test_bad_vector_files_are_named(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(ValueError, match=name):
         read_vectors(tmp_path / name)
+
+
+def test_a_saved_index_of_format_1_opens_whole():
+    rows = np.random.default_rng(0).integers(0, 256, (2100, 4)).astype(np.uint8)
+    index = TreeIndex.load(Path(__file__).with_name("format1.h5"), verify=True)
+    assert len(index) == 2099 and np.array_equal(index.vectors(np.arange(4, 2100)), rows[4:])
+    assert index.search(rows[4:9], k=1)[1].ravel().tolist() == [4, 5, 6, 7, 8]

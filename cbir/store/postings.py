@@ -1,4 +1,4 @@
-"""The block for visual words: at each leaf of the vocabulary, the keypoints that fell there.
+"""A segment's visual words: at each leaf of the vocabulary, the keypoints that fell there.
 
 Two keypoints of one word match to the degree that their signatures agree: with Hamming distance
 h of 128 bits and u = 1 - h / 64, they score idf^2 * u^2 where u > 0. That is the selective match
@@ -7,22 +7,16 @@ its place for geometric verification. A word that repeats in a picture is damped
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from cbir.features.keypoints import KEYPOINT, word_histogram
 from etree import simd
 from etree.arrayfile import Arrays, expect, expect_offsets
 from etree.jit import Array, Float, inner, kernel
 from etree.simd import LANES
 
-# A place is x and y in 65535ths of the picture's longer side, 16 * -log2 of the keypoint's sigma
-# on the same scale, and the angle in 256ths of a turn.
-X, Y, SHRINK, ANGLE = range(4)
-PLACE_SCALE, SHRINK_SCALE, ANGLE_SCALE = 65535, 16, 256
-KEYPOINT = np.dtype(
-    [("signature", "i8", (2,)), ("place", "u2", (4,)), ("word", "u2"), ("is_extra", "u1")], align=True
-)
 MATCH = np.dtype([("slot", "i4"), ("distance", "i4"), ("query", "u2", (4,)), ("found", "u2", (4,))])
 
 _AGREEMENT = (np.maximum(1 - np.arange(129) / 64, 0) ** 2).astype(np.float32)
@@ -175,12 +169,6 @@ def _slots(rows: Array) -> Array:
     return slots
 
 
-def word_histogram(keypoints: Array, idf: Array) -> Array:
-    """Return the classic bag of words: counts weighted by idf, summing to 1 unless there are none."""
-    weighted = np.bincount(keypoints["word"][keypoints["is_extra"] == 0], minlength=len(idf)) * idf
-    return np.asarray(weighted / max(weighted.sum(), 1e-30), np.float32)
-
-
 def query_weights(keypoints: Array, idf: Array) -> tuple[Array, float]:
     """Return each keypoint's weight, and the query's norm."""
     words = keypoints["word"]
@@ -191,6 +179,8 @@ def query_weights(keypoints: Array, idf: Array) -> tuple[Array, float]:
 
 class Postings:
     """The keypoints of up to 65,536 pictures."""
+
+    merges_alone: ClassVar[bool] = True  # A merge takes about a gigabyte.
 
     def __init__(self, lists: Lists, norms: Array, idf: Array) -> None:
         self._lists, self._norms, self._idf = lists, norms, idf
@@ -212,7 +202,7 @@ class Postings:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, model: Arrays, n_rows: int) -> Self:
-        """Restore a block, raising ValueError if the arrays do not fit together."""
+        """Restore postings, raising ValueError if the arrays do not fit together."""
         lists, n = Lists(*(arrays[name] for name in Lists._fields)), len(arrays["rows"])
         expect(lists.starts, np.int64, len(model["idf"]) + 1)
         expect_offsets(lists.starts, n)
@@ -226,6 +216,11 @@ class Postings:
     def to_arrays(self) -> Arrays:
         """Flatten for a file."""
         return {**self._lists._asdict(), "norms": self._norms}
+
+    @property
+    def width(self) -> int:
+        """The number of words."""
+        return len(self._idf)
 
     def codes(self, rows: Array) -> list[Array]:
         """Return the keypoints of these rows, in order of word."""

@@ -1,0 +1,236 @@
+"""Columns: one feature's codes across all segments, and what can be done with them.
+
+A new kind of code needs a `SegmentIndex`, a subclass of `Column`, and a line in `_COLUMN_TYPES`.
+Other modules ask a column what it can do, never what it is.
+"""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from cbir.errors import StoreError, UsageError
+from cbir.features.base import Feature, extract_raws
+from cbir.features.keypoints import word_histogram
+from cbir.features.registry import restore_feature
+from cbir.images.load import Picture
+from cbir.store.dense import DenseIndex, unit_rows
+from cbir.store.feature_state import FeatureState
+from cbir.store.manifest import Manifest
+from cbir.store.postings import Postings
+from cbir.store.segments import Codec, SegmentFiles, SegmentIndex, SegmentReader, Segments
+from cbir.work import Result, Workers
+from etree.jit import Array
+
+_HISTOGRAMS_AT_ONCE = 256  # Each is as long as the vocabulary until it is made sparse.
+
+
+def absent_class(name: str) -> UsageError:
+    """Explain that only the user can supply a feature."""
+    return UsageError(
+        f"{name!r} is a feature class of your own: open the index from Python with "
+        "Collection.open(path, features=[...]), or use other --features"
+    )
+
+
+class Column:
+    """A feature in one committed state of an index."""
+
+    index_type: ClassVar[type[SegmentIndex]]
+    is_dense: ClassVar[bool] = False  # Its codes can be averaged and laid out as points.
+    has_keypoints: ClassVar[bool] = False  # Its matches can be checked by geometry.
+
+    def __init__(
+        self, name: str, state: FeatureState, codec: Codec, segments: Segments, given: Feature | None
+    ) -> None:
+        self.name, self.state, self.codec, self._segments = name, state, codec, segments
+        self._is_given = given is not None
+        self._feature = given or restore_feature(name, state.settings)
+        self.weight, self.floor = (given or state).weight, (given or state).floor
+
+    @property
+    def family(self) -> str:
+        """What alike features, such as two histograms, have in common."""
+        return self.state.extractor or self.name
+
+    @functools.cached_property
+    def extractor(self) -> Feature:
+        """The feature that makes new codes, checked against the one that made the stored ones."""
+        if self._feature is None:
+            raise absent_class(self.name)
+        self.state.check(self._feature, with_settings=self._is_given)
+        return self._feature
+
+    def covers(self, rows: Array) -> bool:
+        """Say whether these rows have codes. Missing files may lack a feature that was added later."""
+        return all(self._segments[number].has_codes(self.name) for number, *_ in self._segments.split(rows))
+
+    def codes(self, rows: Array) -> list[Array]:
+        """Return the codes of some rows."""
+        different, order = np.unique(rows, return_inverse=True)
+        codes = []
+        for number, _, local in self._segments.split(different):
+            codes += self._segments[number].index(self.name).codes(local)
+        return [codes[at] for at in order]
+
+    def encode(self, pictures: Sequence[Picture]) -> Sequence[Array]:
+        """Return the codes of new pictures."""
+        return self.extractor.encode(extract_raws(self.extractor, pictures), self.codec.model)
+
+    def encode_text(self, text: str) -> Array | None:
+        """Return the code of a picture that a text describes, if the feature can tell."""
+        codes = self.extractor.embed_text([text]) if self._feature else None
+        return None if codes is None else codes[0]
+
+    def as_queries(self, codes: Sequence[Array], thorough: bool = True) -> Sequence[Array]:
+        """Turn codes into what the column is searched with."""
+        return self._feature.as_queries(codes, self.codec.model) if self._feature else codes
+
+    def points(self, codes: Sequence[Array]) -> Any:
+        """Return a row of length 1 for each code, as a dense or a sparse matrix."""
+        raise NotImplementedError
+
+    def average(self, codes: Sequence[Array]) -> Array:
+        """Return the code of an average picture. Only for a dense column."""
+        raise NotImplementedError
+
+    @property
+    def idf(self) -> Array:
+        """The weight of each visual word."""
+        raise UsageError(f"{self.name} is not a feature of visual words")
+
+    def histogram(self, code: Array) -> Array:
+        """Return a bag of visual words."""
+        return word_histogram(code, self.idf)
+
+    def match(
+        self,
+        queries: Sequence[Array],
+        rows: Sequence[Array],
+        judge: Callable[[Array, int], Result],
+        cluster: Workers | None = None,
+    ) -> list[list[tuple[Array, Result]]]:
+        """Pair each query's keypoints with those of its rows, and `judge` the pairs where they lie.
+
+        For each query, this lists runs of places in its rows with their `judge(matches, n_rows)`.
+        Only for a column that has keypoints.
+        """
+        raise NotImplementedError
+
+
+class DenseColumn(Column):
+    """A vector a picture."""
+
+    index_type = DenseIndex
+    is_dense = True
+
+    def points(self, codes: Sequence[Array]) -> Array:
+        """Return the vectors themselves."""
+        return unit_rows(codes)
+
+    def average(self, codes: Sequence[Array]) -> Array:
+        """Return the mean direction."""
+        return np.asarray(unit_rows(codes).mean(axis=0))
+
+
+def _match_in_segment(
+    segment: SegmentReader, name: str, work: list[tuple[Array, Array]], judge: Callable[[Array, int], Result]
+) -> list[Result]:
+    postings: Any = segment.index(name)
+    return [judge(postings.matches(keypoints, rows), len(rows)) for keypoints, rows in work]
+
+
+class KeypointColumn(Column):
+    """A list of keypoints a picture."""
+
+    index_type = Postings
+    has_keypoints = True
+
+    @property
+    def idf(self) -> Array:
+        """The weight of each visual word."""
+        return self.codec.model["idf"]
+
+    def as_queries(self, codes: Sequence[Array], thorough: bool = True) -> Sequence[Array]:
+        """Without nearby words, a search is three times as fast, and still finds close views."""
+        return super().as_queries(codes) if thorough else codes
+
+    def points(self, codes: Sequence[Array]) -> Any:
+        """Return the sparse roots of the word histograms."""
+        import scipy.sparse
+
+        chunks = (codes[at : at + _HISTOGRAMS_AT_ONCE] for at in range(0, len(codes), _HISTOGRAMS_AT_ONCE))
+        return scipy.sparse.vstack(
+            [scipy.sparse.csr_array(np.sqrt(list(map(self.histogram, chunk)))) for chunk in chunks]
+        )
+
+    def match(
+        self,
+        queries: Sequence[Array],
+        rows: Sequence[Array],
+        judge: Callable[[Array, int], Result],
+        cluster: Workers | None = None,
+    ) -> list[list[tuple[Array, Result]]]:
+        """Visit each segment once, for all queries."""
+        work, askers = defaultdict(list), defaultdict(list)
+        for asker, (keypoints, own_rows) in enumerate(zip(queries, rows, strict=True)):
+            for number, places, local in self._segments.split(own_rows):
+                work[number].append((keypoints, local))
+                askers[number].append((asker, places))
+        calls = {number: (self.name, pairs, judge) for number, pairs in work.items()}
+        answers: list[list[tuple[Array, Result]]] = [[] for _ in queries]
+        verdicts: list[list[Result]] = self._segments.run(_match_in_segment, calls, cluster)
+        for number, in_segment in zip(calls, verdicts, strict=True):
+            for (asker, places), verdict in zip(askers[number], in_segment, strict=True):
+                answers[asker].append((places, verdict))
+        return answers
+
+
+_COLUMN_TYPES: dict[str, type[Column]] = {"dense": DenseColumn, "keypoints": KeypointColumn}
+
+
+def _column_type(state: FeatureState) -> type[Column]:
+    if state.kind not in _COLUMN_TYPES:
+        raise StoreError(f"this version cannot store or read codes of the kind {state.kind!r}")
+    return _COLUMN_TYPES[state.kind]
+
+
+def codec_of(folder: Path, state: FeatureState) -> Codec:
+    """Return how a feature's codes are stored under its present model."""
+    return Codec(folder, _column_type(state).index_type, state.model)
+
+
+def open_segments(folder: Path, manifest: Manifest, opened: Iterable[SegmentReader] = ()) -> Segments:
+    """Refer to a manifest's segments, reusing any that are open already."""
+    codecs = {name: codec_of(folder, state) for name, state in manifest.features.items()}
+    known = {reader.files: reader for reader in opened}
+    readers = []
+    for segment in manifest.segments:
+        codes = tuple((feature, name, codecs[feature]) for feature, name in segment.codes.items())
+        files = SegmentFiles(folder, segment.size, codes, tuple(segment.raws.items()))
+        readers.append(known.get(files) or SegmentReader(files))
+    return Segments(readers)
+
+
+def open_columns(
+    folder: Path, manifest: Manifest, segments: Segments, own_features: Iterable[Feature]
+) -> dict[str, Column]:
+    """Refer to a manifest's features. `own_features` are instances that the user has supplied."""
+    given = {feature.name: feature for feature in own_features}
+    return {
+        name: _column_type(state)(name, state, codec_of(folder, state), segments, given.get(name))
+        for name, state in manifest.features.items()
+    }
+
+
+def dense(columns: Iterable[Column]) -> list[Column]:
+    """Return the columns whose codes are points."""
+    return [column for column in columns if column.is_dense]
+
+
+def with_keypoints(columns: Iterable[Column]) -> Column | None:
+    """Return the first column whose matches can be checked by geometry."""
+    return next((column for column in columns if column.has_keypoints), None)
