@@ -143,7 +143,8 @@ def _row(record: dict[str, Any], folder: str) -> LabelRow:
 
 def _stored_rows(path: Path) -> list[LabelRow]:
     """Read an index's labels.h5, or a backup of one."""
-    stored, rows = StoredLabels.read(path), []
+    stored = StoredLabels.read(path)
+    rows: list[LabelRow] = []
     n_holders = Counter(stored.paths)
     for file_id, (held, fingerprint) in zip(stored.ids.tolist(), stored.claims(), strict=True):
         name = os.fsdecode(held) if n_holders[held] == 1 else replaced_name(os.fsdecode(held), len(rows) + 1)

@@ -116,7 +116,7 @@ def _by_path(claims: dict[int, Claim], catalogue: Catalogue) -> dict[int, int]:
     for id_, claim in claims.items():
         moved = catalogue.relocated(claim.path)
         sharing[moved if moved in catalogue.holders else claim.path].append(id_)
-    found = {}
+    found: dict[int, int] = {}
     for path, ids_there in sharing.items():
         if path in catalogue.holders:
             is_confirmed = all(recorded.get(id_) == path for id_ in ids_there)
