@@ -63,11 +63,11 @@ def _leavers(
     catalogue: Catalogue, unsettled: Array, scan: Scan, arrivals: dict[bytes, Stamp]
 ) -> tuple[list[File], list[File]]:
     """Return the files that are not as recorded, and the unscanned ones that arrivals may be links to."""
-    was_scanned = np.array(list(map(scan.covers, catalogue.paths(unsettled))), bool)
+    was_scanned = np.array(scan.covers(catalogue.paths(unsettled)), bool)
     alike = catalogue.with_sizes({stamp.size for stamp in arrivals.values()})
     leavers = catalogue.files(unsettled[was_scanned])
     staying: list[File] = []
-    for file in catalogue.files(np.intersect1d(unsettled[~was_scanned], alike)):
+    for file in catalogue.files(alike[np.isin(alike, unsettled[~was_scanned])]):
         (staying if os.path.exists(file.path) else leavers).append(file)
     return leavers, staying
 
@@ -98,7 +98,9 @@ def _found_again(file: File, path: bytes, stamp: Stamp) -> File:
 def make_plan(catalogue: Catalogue, scan: Scan, hash_files: HashFiles) -> Plan:
     """Work out what happened to each file."""
     same, arrivals = catalogue.compare(scan.found.files)
-    leavers, staying = _leavers(catalogue, np.setdiff1d(catalogue.ids(), same), scan, arrivals)
+    leavers, staying = _leavers(
+        catalogue, np.setdiff1d(catalogue.ids(), same, assume_unique=True), scan, arrivals
+    )
     arrivals = _without_links(arrivals, staying)
     destinations = _destinations(leavers, arrivals, hash_files)
     unexplained = arrivals.keys() - destinations.values()

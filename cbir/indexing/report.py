@@ -46,7 +46,7 @@ class Tally:
         self.just_left |= {file.id for file in plan.gone if not file.missing}
         self._gone |= {file.id for file in plan.gone}
         self._conditions |= {file.id: "moved" for file in plan.moved}
-        unread = np.setdiff1d(catalogue.ids(missing=False), catalogue.ids(State.INDEXED), assume_unique=True)
+        unread = catalogue.ids(State.PENDING, State.BLOCKED, missing=False)
         replaced = {file.path for file in plan.gone if file.state is State.INDEXED}
         for file_id, path in zip(unread.tolist(), catalogue.paths(unread), strict=True):
             self._conditions[file_id] = "changed" if path in replaced else "added"

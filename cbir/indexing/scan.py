@@ -1,7 +1,7 @@
 """The first step of an update: which folders to look in, and what they hold."""
 
 import os
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 
 from cbir.errors import UsageError
@@ -23,9 +23,10 @@ class Scan:
         self._folders = tuple(root for root in self.roots if root.endswith(SEPARATOR))
         self._files = set(self.roots)
 
-    def covers(self, path: bytes) -> bool:
-        """Say whether a file would have been found if it were there."""
-        return path.startswith(self._folders) or path in self._files
+    def covers(self, paths: Iterable[bytes]) -> list[bool]:
+        """Say of each file whether it would have been found if it were there."""
+        folders, files = self._folders, self._files
+        return [path in files or path.startswith(folders) for path in paths]
 
     def absent_folders(self) -> list[str]:
         """Return the roots that are not there now."""
@@ -80,7 +81,7 @@ def scan(writer: Writer, roots: list[bytes]) -> Scan:
     elsewhere = {
         path: reason
         for path, reason in writer.manifest.unreachable.items()
-        if not result.covers(os.fsencode(path)) and not result.covers(as_folder(os.fsencode(path)))
+        if not any(result.covers([os.fsencode(path), as_folder(os.fsencode(path))]))
     }
     problems = {os.fsdecode(path): reason for path, reason in result.found.problems.items()}
     writer.manifest.unreachable = elsewhere | problems

@@ -54,14 +54,14 @@ def export_labels(snapshot: Snapshot, labels: Labels, file: TextIO) -> int:
     catalogue = snapshot.catalogue
     stored = StoredLabels.of(labels, catalogue, [])
     pathless = {*labels.aside, *catalogue.displaced(stored.ids)}
-    rows, n_listed = [], Counter[bytes]()
+    rows, n_listed, in_force = [], Counter[bytes](), labels.of_all()
     for file_id, (path, fingerprint) in zip(stored.ids.tolist(), stored.claims(), strict=True):
         name = os.fsdecode(path)
         if file_id in pathless:
             n_listed[path] += 1
             if path in catalogue.holders or n_listed[path] > 1:
                 name = replaced_name(name, n_listed[path])
-        said = ";".join(labels.of(file_id)), labels.captions.get(file_id, "")
+        said = ";".join(in_force.get(file_id, ())), labels.captions.get(file_id, "")
         rows.append((name, *said, fingerprint.to_text()))
     write_label_table(file, sorted(rows), ("path", "labels", "caption", "cbir_fingerprint"))
     return len(rows)

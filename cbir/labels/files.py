@@ -2,13 +2,13 @@
 
 import csv
 import io
-import itertools
 import json
 import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TextIO
 
 from cbir.errors import CbirError, UsageError
@@ -183,11 +183,10 @@ def write_label_table(
     file: TextIO, rows: Iterable[tuple[str, ...]], columns: tuple[str, ...], delimiter: str = ","
 ) -> None:
     """Write CSV that `read_label_file` reads back and in which a spreadsheet runs nothing."""
-    header = [columns] if columns else []
-    for row in itertools.chain(header, rows):
-        # Before Python 3.13, a carriage return is quoted only if it is part of the line ending.
-        csv.writer(line := io.StringIO(), delimiter=delimiter, lineterminator="\r\n").writerow(
-            map(to_cell, row)
-        )
-        text = line.getvalue().removesuffix("\r\n") + "\n"
-        file.write(text.encode(errors="backslashreplace").decode())  # A path need not be Unicode.
+    lines: list[str] = []
+    # Before Python 3.13, a carriage return is quoted only if it is part of the line ending.
+    writer = csv.writer(SimpleNamespace(write=lines.append), delimiter=delimiter, lineterminator="\r\n")
+    writer.writerows([columns] if columns else [])
+    writer.writerows(map(to_cell, row) for row in rows)
+    text = "".join(line.removesuffix("\r\n") + "\n" for line in lines)
+    file.write(text.encode(errors="backslashreplace").decode())  # A path need not be Unicode.

@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Self
@@ -12,7 +13,7 @@ from cbir.images.files import Hash, Stamp
 from cbir.images.walk import SEPARATOR
 from cbir.store import format1
 from cbir.store.files import DATASETS, RECORD, File, State, clock_seconds
-from cbir.store.strings import pack_bytes, pack_texts, unpack_bytes, unpack_texts
+from cbir.store.strings import pack_paths, pack_texts, unpack_paths, unpack_texts
 from etree.arrayfile import Arrays, expect
 from etree.jit import Array
 
@@ -117,15 +118,18 @@ class Catalogue:
 
     def compare(self, found: Mapping[bytes, Stamp]) -> tuple[list[int], dict[bytes, Stamp]]:
         """Split a scan into the ids of the files that are as recorded, and the other paths."""
-        columns = (self._records[name].tolist() for name in ("bytes", "modified", "changed"))
-        stamps = dict(zip(self._ids.tolist(), zip(*columns, strict=True), strict=True))
-        holders, same, others = self.holders, [], {}
-        for path, stamp in found.items():
-            if (file_id := holders.get(path)) is not None and stamps[file_id] == stamp[:3]:
-                same.append(file_id)
-            else:
-                others[path] = stamp
-        return same, others
+        holders = self.holders
+        ids = np.array([holders.get(path, -1) for path in found], np.int64)
+        stamps = np.fromiter(itertools.chain.from_iterable(found.values()), np.int64).reshape(
+            -1, len(Stamp._fields)
+        )
+        is_same = ids >= 0
+        positions = self._positions(ids[is_same])
+        recorded = np.stack(
+            [self._records[name][positions] for name in ("bytes", "modified", "changed")], axis=1
+        )
+        is_same[is_same] = (recorded == stamps[is_same, :3]).all(axis=1)
+        return ids[is_same].tolist(), dict(itertools.compress(found.items(), (~is_same).tolist()))
 
     def with_sizes(self, sizes: Collection[int]) -> Array:
         """Return the ids of the files that are one of these numbers of bytes long."""
@@ -313,7 +317,7 @@ class Catalogue:
             columns = np.stack([self._records[name] for name in names], axis=1)
             columns = columns.view(np.uint8) if dtype == "?" else columns
             arrays[f"files/{dataset}"] = columns if len(names) > 1 else columns[:, 0]
-        return arrays | pack_bytes("paths", self._paths) | pack_texts("reasons", self._reasons)
+        return arrays | {"paths": pack_paths(self._paths)} | pack_texts("reasons", self._reasons)
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, n_rows: int, version: int) -> Self:
@@ -324,7 +328,7 @@ class Catalogue:
         expect(arrays["times"], np.float64, n_rows)
         expect(arrays["former"], np.int64, len(arrays["former"]), 3)
         catalogue = cls()
-        catalogue._paths, catalogue._reasons = unpack_bytes("paths", arrays), unpack_texts("reasons", arrays)
+        catalogue._paths, catalogue._reasons = unpack_paths(arrays["paths"]), unpack_texts("reasons", arrays)
         catalogue._records = np.zeros(len(catalogue._paths), RECORD)
         for dataset, (_, *names) in DATASETS.items():
             columns = arrays[f"files/{dataset}"].reshape(len(catalogue._paths), len(names))

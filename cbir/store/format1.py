@@ -6,6 +6,7 @@ import numpy as np
 
 from cbir.features.base import Feature
 from cbir.features.registry import restore_feature
+from cbir.store.strings import pack_paths, unpack_bytes
 from etree.arrayfile import Arrays
 
 _PARTS = {"": "codes", "raw": "raws", "next": "next_codes"}  # By what follows the colon in a key.
@@ -59,10 +60,13 @@ def migrate_catalogue(arrays: Arrays) -> Arrays:
     # A photo that was damaged and then restored could be left as skipped. It gets another try.
     was_readable = (arrays["files/state"] == _SKIPPED) & arrays["files/hash"].any(axis=1)
     migrated["files/state"] = np.where(was_readable, _BLOCKED, arrays["files/state"])
-    return migrated | {"former": np.zeros((0, 3), np.int64)}
+    return migrated | {
+        "paths": pack_paths(unpack_bytes("paths", arrays)),
+        "former": np.zeros((0, 3), np.int64),
+    }
 
 
 def migrate_labels(arrays: Arrays) -> Arrays:
     """Give every file an unknown fingerprint, so that its path identifies it."""
-    no_roots: Arrays = {"roots/bytes": np.zeros(0, np.uint8), "roots/offsets": np.zeros(1, np.int64)}
-    return arrays | no_roots | {"fingerprints": np.zeros((len(arrays["files"]), 3), np.int64)}
+    paths = {"paths": pack_paths(unpack_bytes("paths", arrays)), "roots": pack_paths([])}
+    return arrays | paths | {"fingerprints": np.zeros((len(arrays["files"]), 3), np.int64)}

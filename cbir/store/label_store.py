@@ -21,7 +21,7 @@ from cbir.store.catalogue import Catalogue
 from cbir.store.labels import Labels
 from cbir.store.manifest import FORMAT, LABELS, LABELS_LOCK, Manifest
 from cbir.store.matching import Claim, find_claimed
-from cbir.store.strings import pack_bytes, pack_texts, unpack_bytes, unpack_texts
+from cbir.store.strings import pack_paths, pack_texts, unpack_paths, unpack_texts
 from etree.arrayfile import DamagedFileError, expect, read_arrays, reporting_damage, write_arrays
 from etree.jit import Array
 
@@ -49,13 +49,13 @@ class StoredLabels:
                     raise ValueError(f"it has the newer format {version}")
                 if version == 1:
                     arrays = format1.migrate_labels(arrays)
-                labels, paths = Labels(), unpack_bytes("paths", arrays)
+                labels, paths = Labels(), unpack_paths(arrays["paths"])
                 labels.names = list(unpack_texts("names", arrays).values())
                 labels.records, labels.captions = arrays["records"].copy(), unpack_texts("captions", arrays)
                 labels.were_lost = header.get("were_lost", False)
                 expect(arrays["files"], np.int64, len(paths))
                 expect(arrays["fingerprints"], np.int64, len(paths), 3)
-                roots = list(map(os.fsdecode, unpack_bytes("roots", arrays)))
+                roots = list(map(os.fsdecode, unpack_paths(arrays["roots"])))
                 return cls(
                     labels, arrays["files"].copy(), paths, arrays["fingerprints"].copy(), roots, version
                 )
@@ -69,7 +69,7 @@ class StoredLabels:
         labels = self.labels
         arrays = {"records": labels.records, "files": self.ids, "fingerprints": self.fingerprints}
         arrays |= pack_texts("names", dict(enumerate(labels.names))) | pack_texts("captions", labels.captions)
-        arrays |= pack_bytes("paths", self.paths) | pack_bytes("roots", map(os.fsencode, self.roots))
+        arrays |= {"paths": pack_paths(self.paths), "roots": pack_paths(map(os.fsencode, self.roots))}
         write_arrays(path, arrays, {"format": FORMAT, "were_lost": labels.were_lost})
 
     @classmethod

@@ -3,6 +3,7 @@
 import enum
 import functools
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -57,7 +58,8 @@ class Labels:
         """Sorted file ids, and the name's number that goes with each."""
         keys, origins = self.records[:, _FILE] << 32 | self.records[:, _NAME], self.records[:, _ORIGIN]
         is_rejected = np.isin(keys, keys[origins == Origin.REJECTED]) & (origins != Origin.USER)
-        keys = np.unique(keys[~is_rejected])
+        keys = np.sort(keys[~is_rejected])
+        keys = keys[np.diff(keys, prepend=keys[:1] - 1) != 0]
         return keys >> 32, keys & 0xFFFFFFFF
 
     @property
@@ -88,6 +90,13 @@ class Labels:
         files, numbers = self._in_force
         start, end = files.searchsorted([file_id, file_id + 1])
         return sorted(self.names[number] for number in numbers[start:end])
+
+    def of_all(self) -> dict[int, list[str]]:
+        """Return the labels of every id that has any, in alphabetical order."""
+        names = defaultdict(list)
+        for file_id, number in zip(*(array.tolist() for array in self._in_force), strict=True):
+            names[file_id].append(self.names[number])
+        return {file_id: sorted(own) for file_id, own in names.items()}
 
     def carriers(self, label: str) -> Array:
         """Return the ids of the files that carry a label."""

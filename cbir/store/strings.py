@@ -1,4 +1,4 @@
-"""Lists of byte strings as arrays: the bytes end to end, and their offsets."""
+"""Lists of byte strings as arrays."""
 
 import itertools
 from collections.abc import Iterable
@@ -6,10 +6,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from etree.arrayfile import Arrays, expect_offsets
+from etree.jit import Array
 
 
 def pack_bytes(name: str, strings: Iterable[bytes]) -> Arrays:
-    """Return the two arrays that hold the strings."""
+    """Return the strings end to end, and their offsets."""
     listed = list(strings)
     offsets = np.fromiter(itertools.accumulate(map(len, listed), initial=0), np.int64, len(listed) + 1)
     return {f"{name}/bytes": np.frombuffer(b"".join(listed), np.uint8), f"{name}/offsets": offsets}
@@ -20,6 +21,16 @@ def unpack_bytes(name: str, arrays: Arrays) -> list[bytes]:
     data, offsets = arrays[f"{name}/bytes"].tobytes(), arrays[f"{name}/offsets"]
     expect_offsets(offsets, len(data))
     return [data[start:end] for start, end in itertools.pairwise(offsets.tolist())]
+
+
+def pack_paths(paths: Iterable[bytes]) -> Array:
+    """End each path with a NUL, which none can hold. That is quicker to undo than offsets."""
+    return np.frombuffer(b"\0".join([*paths, b""]), np.uint8)
+
+
+def unpack_paths(array: Array) -> list[bytes]:
+    """Undo `pack_paths`."""
+    return array.tobytes().split(b"\0")[:-1]
 
 
 def pack_texts(name: str, texts: dict[int, str]) -> Arrays:
