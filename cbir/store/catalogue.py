@@ -191,8 +191,9 @@ class Catalogue:
 
     def contents(self, rows: Array) -> Array:
         """Return three numbers a row, which are equal just for one frame of identical files."""
-        hashes = self.fingerprints(self.owners[rows])[:, :2]
-        return np.column_stack([hashes, self._times[rows].view(np.int64)])
+        positions = self._positions(self.owners[rows])
+        hashes = (self._records[name][positions] for name in ("hash0", "hash1"))
+        return np.column_stack([*hashes, self._times[rows].view(np.int64)])
 
     # Changes
 

@@ -117,10 +117,14 @@ class Snapshot:
         return dense(columns) or [self.thumbnails]
 
     @functools.cached_property
+    def _contents(self) -> tuple[Array, Array]:
+        rows = np.flatnonzero(self.present)
+        return rows, self.catalogue.contents(rows)
+
+    @functools.cached_property
     def shuffled(self) -> Array:
         """The present rows in an order that their content decides, so that it seldom changes."""
-        rows = np.flatnonzero(self.present)
-        contents = self.catalogue.contents(rows)
+        rows, contents = self._contents
         return rows[np.argsort(contents[:, 0] ^ contents[:, 2] * _GOLDEN_RATIO, kind="stable")]
 
     @functools.cached_property
@@ -163,8 +167,7 @@ class Snapshot:
 
     @functools.cached_property
     def _by_content(self) -> tuple[Array, Array, Array]:
-        rows = np.flatnonzero(self.present)
-        contents = self.catalogue.contents(rows)
+        rows, contents = self._contents
         order = np.argsort(contents[:, 0], kind="stable")
         return contents[order, 0], contents[order, 1], rows[order]
 
