@@ -218,8 +218,9 @@ class Collection:
             update = Update(writer, roots, rows, self._n_jobs, self._progress)
             if workers is None:
                 return update.dry_run()
-            self._remember(given)
-            return update.run(workers)
+            report = update.run(workers)
+        self._remember(given)
+        return report
 
     def rebuild(
         self, paths: Paths = (), *, features: Features | None = None, force: bool = False

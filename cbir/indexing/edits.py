@@ -27,8 +27,9 @@ _MOST_CONFIRMED_MISFIT = 0.3  # When keypoints agree too.
 _REFRAMED = 0.8  # Trying many frames finds a lucky one, so the limit shrinks by this factor.
 _SURELY_SAVED_AGAIN = 0.03
 _FEWEST_KEYPOINTS = 50
-_LEAST_SHARED_KEYPOINTS = 0.18  # An edit keeps about half, and the next slice of a scan a tenth.
-_MOST_SKEW, _MOST_SKEW_AT_ONE_SIZE = 0.02, 0.006  # A second shot has the first one's size, and is askew.
+# An edit keeps about half of its keypoints. The next slice of a scan, which is grey, can keep a third.
+_LEAST_SHARED, _LEAST_SHARED_IN_GREY = 0.18, 0.4
+_MOST_SKEW = 0.02
 _FRAME_TOLERANCE = 0.01
 
 
@@ -41,11 +42,12 @@ def _skew(affine: Array) -> float:
 def _is_reframing(affine: Array, mapping: Array, is_same_size: bool) -> bool:
     """Say whether a map is one that an editor makes: a tilt about the centre, a crop or a border."""
     larger, smaller = np.linalg.svd(affine[:, :2], compute_uv=False)
+    if is_same_size and max(larger - 1, 1 - smaller) > _FRAME_TOLERANCE:
+        return False  # Far more often a second shot, from nearer or further, than a crop enlarged again.
     is_concentric = np.abs(mapping @ [0.5, 0.5, 1] - [0.5, 0.5, 1]).max() < _FRAME_TOLERANCE / 2
     if is_concentric and larger < (1 + _MOST_SKEW) * smaller:
         return True
-    is_upright = _skew(affine) < (_MOST_SKEW_AT_ONE_SIZE if is_same_size else _MOST_SKEW)
-    return is_upright and min(overhangs(mapping)) < _FRAME_TOLERANCE
+    return _skew(affine) < _MOST_SKEW and min(overhangs(mapping)) < _FRAME_TOLERANCE
 
 
 class Evidence:
@@ -136,7 +138,8 @@ class Evidence:
             return None
         if n_keypoints < _FEWEST_KEYPOINTS:
             return None
-        if inliers[0] < _LEAST_SHARED_KEYPOINTS * n_keypoints:
+        may_be_slice = old.size == new.size and not np.ptp(pixels, axis=2).any()
+        if inliers[0] < (_LEAST_SHARED_IN_GREY if may_be_slice else _LEAST_SHARED) * n_keypoints:
             return False
         mapping = between_unit_squares(affines[0], pixels.shape[1] / pixels.shape[0], old.aspect)
         if max(overhangs(mapping)) > _FRAME_TOLERANCE and not _is_reframing(

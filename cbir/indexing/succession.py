@@ -11,12 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from cbir.indexing.edits import Evidence
-from cbir.store.catalogue import Catalogue
+from cbir.store.catalogue import Catalogue, Ids
 from cbir.store.files import File, State
 from cbir.store.labels import Labels
-from cbir.store.matching import Claim, find_claimed, pair_by_key, picture_keys
+from cbir.store.matching import copies_of, pair_by_key, picture_keys
 from cbir.store.snapshot import Snapshot
-from cbir.store.writer import Writer
 
 
 class Succession(NamedTuple):
@@ -74,12 +73,14 @@ def find_successions(
     return list(map(Succession, catalogue.files(list(found)), catalogue.files(list(found.values()))))
 
 
-def pass_on_labels(writer: Writer, labels: Labels, just_left: Collection[int]) -> None:
-    """Give the labels of files that have left to copies that were indexed already and have none."""
-    catalogue = writer.catalogue
-    missing = catalogue.ids(missing=True)
-    left = catalogue.files(np.intersect1d(np.intersect1d(missing, list(just_left)), labels.files()))
-    claims = [Claim(file.path, file.fingerprint) for file in left]
-    unfit = {*missing.tolist(), *labels.chosen().tolist()}
-    copies = find_claimed(catalogue, claims, taken=unfit)
-    labels.share({left[number].id: copy for number, copy in copies.items() if copy not in unfit})
+def pass_on_labels(catalogue: Catalogue, labels: Labels, just_left: Collection[int], just_read: Ids) -> None:
+    """Give labels to copies that have none: those of files that have left, and of edits of a new file."""
+    unfit = set(labels.chosen().tolist())
+    left = np.intersect1d(np.intersect1d(catalogue.ids(missing=True), list(just_left)), labels.files())
+    heirs = copies_of(catalogue, left.astype(np.int64).tolist(), unfit)
+    if edited := {content: file_id for file_id, content in catalogue.former_contents()}:
+        for file in catalogue.files(just_read):
+            if file.id not in unfit and edited.get(file.fingerprint.content, file.id) != file.id:
+                heirs[edited[file.fingerprint.content]] = file.id
+    if heirs:
+        labels.share(heirs)

@@ -7,6 +7,7 @@ import numpy as np
 
 from cbir.errors import UsageError
 from cbir.images.files import Hash, hash_of
+from cbir.images.fingerprint import Fingerprint
 from cbir.images.walk import absolute, is_other_file
 from cbir.indexing.pipeline import Pipeline, lacking_a_feature, unfinished
 from cbir.indexing.plan import Plan, make_plan
@@ -18,6 +19,7 @@ from cbir.labels.files import LabelRow
 from cbir.store.files import File, State
 from cbir.store.info import kept_aside
 from cbir.store.labels import Labels
+from cbir.store.matching import copies_of
 from cbir.store.snapshot import Snapshot
 from cbir.store.writer import Writer
 from cbir.work import Progress, Workers, in_batches, threads
@@ -41,6 +43,7 @@ class Update:
     ) -> None:
         self._writer, self._label_rows, self._n_jobs, self._progress = writer, label_rows, n_jobs, progress
         self._tally = Tally()
+        self._arrivals: list[int] = []  # Files that have taken their paths since the last finished update.
         self._problems = {
             os.fsdecode(path): _NO_PICTURE for path in map(absolute, paths) if is_other_file(path)
         }
@@ -56,8 +59,14 @@ class Update:
         scanned, plan = self._plan()
         self._apply(plan)
         report = self._report(scanned)
-        rows = [row._replace(fingerprint=None) for row in self._label_rows]
-        report.labelled, report.unmatched = attach_rows(self._writer.catalogue, Labels(), rows)
+        catalogue = self._writer.catalogue
+        if any(row.fingerprint for row in self._label_rows):
+            new = catalogue.files(catalogue.ids(is_new=True))
+            contents = zip(new, self._hash_files([file.path for file in new]), strict=True)
+            catalogue.put(
+                [file._replace(fingerprint=Fingerprint(content)) for file, content in contents if content]
+            )
+        report.labelled, report.unmatched = attach_rows(catalogue, Labels(), self._label_rows)
         return report
 
     def run(self, workers: Workers, before: Snapshot | None = None) -> UpdateReport:
@@ -106,6 +115,7 @@ class Update:
         return scanned, make_plan(self._writer.catalogue, scanned, self._hash_files)
 
     def _apply(self, plan: Plan) -> None:
+        self._arrivals += [file.id for file in plan.moved]
         self._tally.note_plan(plan, plan.apply(self._writer), self._writer.catalogue)
 
     def _prepare_to_read(self) -> None:
@@ -152,6 +162,7 @@ class Update:
             never_read = np.setdiff1d(missing, catalogue.ids(State.INDEXED))
             useless = np.union1d(never_read, catalogue.displaced(missing)).astype(np.int64)
             catalogue.drop(np.setdiff1d(useless, labels.files()))
+        self._arrivals += catalogue.ids(State.INDEXED, is_new=True).tolist()
         catalogue.settle()
         writer.forget_absent_roots()
 
@@ -159,12 +170,16 @@ class Update:
         """Store the labels that come from files and folders, and say in the report what became of them."""
         writer, catalogue = self._writer, self._writer.catalogue
         with writer.editing_labels() as labels:
-            pass_on_labels(writer, labels, self._tally.just_left)
+            arrivals = np.intersect1d(self._arrivals, catalogue.ids(missing=False)).astype(np.int64)
+            pass_on_labels(catalogue, labels, self._tally.just_left, arrivals)
             report.labelled, report.unmatched = attach_rows(catalogue, labels, self._label_rows)
             if writer.manifest.labels_from_folders:
                 attach_folder_names(catalogue, labels, writer.manifest.roots)
-            aside = kept_aside(catalogue, labels).items()
-            report.aside = [os.fsdecode(claim.path) for id_, claim in aside if id_ in self._tally.just_left]
+            if aside := kept_aside(catalogue, labels):
+                taken = set(catalogue.paths(arrivals))
+                passed_on = copies_of(catalogue, [id_ for id_ in aside if id_ >= 0], unfit=())
+                paths = {claim.path for id_, claim in aside.items() if id_ not in passed_on}
+                report.aside = sorted(map(os.fsdecode, paths & taken))
 
     def _report(self, scanned: Scan) -> UpdateReport:
         problems = {os.fsdecode(path): reason for path, reason in scanned.found.problems.items()}

@@ -16,6 +16,7 @@ from cbir.store.datafiles import read_data
 from cbir.store.files import State
 from cbir.store.label_store import were_labels_lost
 from cbir.store.manifest import CACHE, LABELS, Manifest
+from cbir.store.matching import copies_of
 from cbir.store.snapshot import spellings
 from cbir.store.writer import Writer
 from cbir.work import Progress, threads
@@ -84,20 +85,26 @@ def refuse_absent_folders(writer: Writer, action: str, force: bool = False) -> s
 def prune(writer: Writer, force: bool, discard_labels: bool, n_jobs: int, progress: Progress) -> int:
     """Forget the files that an update marked as missing and that still are; return how many.
 
-    Their labels pass to an identical file, or else are kept aside until the picture returns.
+    Their labels pass to an identical file, and are kept aside if the picture may yet return.
     """
     catalogue = writer.catalogue
     there = refuse_absent_folders(writer, "prune", force)
-    with writer.editing_labels() as labels:  # This stores the fingerprints that they will be known by.
-        labelled = set(labels.files().tolist())
-    leaving = []
-    for file in catalogue.files(catalogue.ids(missing=True)):
-        is_excluded = file.id in labelled and os.path.isfile(file.path)
-        if catalogue.holders[file.path] != file.id or not (file.path in there or is_excluded):
-            leaving.append(file.id)
+    with writer.editing_labels() as labels:  # This also stores the fingerprints that they will be known by.
+        labelled, leaving = set(labels.files().tolist()), []
+        for file in catalogue.files(catalogue.ids(missing=True)):
+            is_excluded = file.id in labelled and os.path.isfile(file.path)
+            if catalogue.holders[file.path] != file.id or not (file.path in there or is_excluded):
+                leaving.append(file.id)
+        heirs = copies_of(catalogue, [file_id for file_id in leaving if file_id in labelled], unfit=())
+        labels.share(heirs)
+        # A folder that is gone or empty may be unmounted, and its files will want their labels back.
+        folders = {os.path.dirname(path) for path in there}
+        labels.forget(
+            [file.id for file in catalogue.files(list(heirs)) if os.path.dirname(file.path) in folders]
+        )
     count = _drop(writer, leaving)
-    with writer.editing_labels() as labels:
-        if discard_labels:
+    if discard_labels:
+        with writer.editing_labels() as labels:
             labels.forget(list(labels.aside))
     _reclaim(writer, n_jobs, progress)
     return count

@@ -135,17 +135,21 @@ def attach_rows(catalogue: Catalogue, labels: Labels, rows: Sequence[LabelRow]) 
         owners += zip(by_path, (None if number is None else ids[number] for number in numbers), strict=True)
     by_content = [row for row in rows if row.fingerprint]
     claims = [Claim(row.former_path, row.fingerprint) for row in by_content if row.fingerprint]
-    found = find_claimed(catalogue, claims)
-    absent = [number for number in range(len(claims)) if number not in found]
-    found.update(zip(absent, labels.set_aside(claims[number] for number in absent), strict=True))
-    owners += [(row, found[number]) for number, row in enumerate(by_content)]
+    different = list(dict.fromkeys(claims))
+    found = {different[number]: file_id for number, file_id in find_claimed(catalogue, different).items()}
+    absent = [claim for claim in different if claim not in found]
+    found.update(zip(absent, labels.set_aside(absent), strict=True))
+    owners += [(row, found[claim]) for row, claim in zip(by_content, claims, strict=True)]
 
     matched = Matched.gather(owners)
     if matched.labels:
         labels.replace(Origin.FILE, matched.labels)
     labels.captions |= matched.captions
-    n_files = sum(file_id >= 0 for file_id in matched.labels.keys() | matched.captions.keys())
-    return n_files, matched.unmatched + [by_content[number].name for number in absent]
+    if records := [(id_, *record) for row, id_ in owners if id_ is not None for record in row.records]:
+        labels.add(records)
+    told = {*matched.labels, *matched.captions, *(file_id for file_id, *_ in records)}
+    waiting = [row.name for row, file_id in owners if file_id is not None and file_id < 0]
+    return sum(file_id >= 0 for file_id in told), matched.unmatched + waiting
 
 
 def attach_folder_names(catalogue: Catalogue, labels: Labels, roots: Sequence[str]) -> None:

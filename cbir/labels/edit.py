@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import TextIO
 
-from cbir.errors import UsageError
+from cbir.errors import StoreError, UsageError
 from cbir.labels.files import replaced_name, write_label_table
 from cbir.retrieval.query import Target, file_id_of
 from cbir.store.info import kept_aside
@@ -17,7 +17,10 @@ Changes = Mapping[Target, Iterable[str] | str]
 
 
 def _by_id(snapshot: Snapshot, changes: Changes) -> dict[int, list[str]]:
-    return {file_id_of(snapshot, target): clean_labels(names) for target, names in changes.items()}
+    return {
+        file_id_of(snapshot, target, must_be_current=True): clean_labels(names)
+        for target, names in changes.items()
+    }
 
 
 def set_labels(snapshot: Snapshot, labels: Labels, changes: Changes) -> None:
@@ -41,7 +44,9 @@ def restore_labels(snapshot: Snapshot, labels: Labels, targets: Iterable[Target]
     """Give files the labels that are kept aside for the last picture at their paths; return how many."""
     catalogue = snapshot.catalogue
     waiting = {claim.path: id_ for id_, claim in sorted(kept_aside(catalogue, labels).items())}
-    files = catalogue.files([file_id_of(snapshot, target) for target in targets])
+    files = catalogue.files([file_id_of(snapshot, target, must_be_current=True) for target in targets])
+    if unread := [file.name for file in files if file.path in waiting and not file.fingerprint.is_known]:
+        raise UsageError(f"{unread[0]} cannot be read; its labels return when the picture is mended")
     heirs = {waiting[file.path]: file.id for file in files if file.path in waiting}
     if not heirs:
         raise UsageError("no labels are kept aside for these paths")
@@ -51,6 +56,10 @@ def restore_labels(snapshot: Snapshot, labels: Labels, targets: Iterable[Target]
 
 def export_labels(snapshot: Snapshot, labels: Labels, file: TextIO) -> int:
     """Write a label file for every picture that has labels or a caption; return how many."""
+    if labels.were_lost and not len(labels.files()):  # An empty export might replace a good backup.
+        raise StoreError(
+            "labels.h5 was lost; restore it from a backup, or run `cbir rebuild` to go on without it"
+        )
     catalogue = snapshot.catalogue
     stored = StoredLabels.of(labels, catalogue, [])
     pathless = {*labels.aside, *catalogue.displaced(stored.ids)}

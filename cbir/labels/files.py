@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TextIO
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TextIO
 from cbir.errors import CbirError, UsageError
 from cbir.images.fingerprint import Fingerprint
 from cbir.store.label_store import StoredLabels
-from cbir.store.labels import clean_labels
+from cbir.store.labels import Origin, clean_labels
 from cbir.text import decode, from_cell, to_cell
 from etree.arrayfile import StrPath
 
@@ -39,6 +39,7 @@ class LabelRow(NamedTuple):
     labels: list[str] | None
     caption: str | None
     fingerprint: Fingerprint | None = None  # An export has one, which outranks the path.
+    records: Sequence[tuple[str, Origin]] = ()  # A labels.h5 has these in place of `labels`.
 
     @property
     def former_path(self) -> bytes:
@@ -145,11 +146,11 @@ def _stored_rows(path: Path) -> list[LabelRow]:
     """Read an index's labels.h5, or a backup of one."""
     stored = StoredLabels.read(path)
     rows: list[LabelRow] = []
-    n_holders = Counter(stored.paths)
+    n_holders, records = Counter(stored.paths), stored.labels.with_origins()
     for file_id, (held, fingerprint) in zip(stored.ids.tolist(), stored.claims(), strict=True):
         name = os.fsdecode(held) if n_holders[held] == 1 else replaced_name(os.fsdecode(held), len(rows) + 1)
-        said = stored.labels.of(file_id), stored.labels.captions.get(file_id)
-        rows.append(LabelRow(name, os.sep, *said, fingerprint if fingerprint.is_known else None))
+        caption, known = stored.labels.captions.get(file_id), fingerprint if fingerprint.is_known else None
+        rows.append(LabelRow(name, os.sep, None, caption, known, records.get(file_id, ())))
     return rows
 
 

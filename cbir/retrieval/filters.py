@@ -8,7 +8,7 @@ import dataclasses
 import difflib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from pathlib import Path
@@ -97,6 +97,9 @@ class Filters:
     before: Date | None = None
 
     def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            if isinstance(given := getattr(self, field.name), Iterator):  # As from `glob`; it must last.
+                object.__setattr__(self, field.name, list(given))
         first, last = self._dates()
         if first > last:
             raise UsageError(f"no date is both after {self.after} and before {self.before}")

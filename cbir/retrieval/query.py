@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from cbir.errors import CbirError, ImageError, NotIndexedError, UsageError
-from cbir.images.files import content_hash
+from cbir.images.files import content_hash, hash_of
 from cbir.images.load import Box, Picture, Source, load
 from cbir.images.video import picture_at
 from cbir.store.columns import Column
@@ -45,13 +45,28 @@ class Query:
     aspect: float = 1.0  # Width over height.
 
 
-def file_id_of(snapshot: Snapshot, target: Target) -> int:
-    """Return the id of an indexed file. One that is given by its path may be missing just now."""
+def file_id_of(snapshot: Snapshot, target: Target, *, must_be_current: bool = False) -> int:
+    """Return the id of an indexed file. One that is given by its path may be missing just now.
+
+    With `must_be_current`, it is the picture that the path has now, even if that has just moved there.
+    """
     if isinstance(target, Item):
         return snapshot.file(row_of(snapshot, target)).id
-    if (file_id := snapshot.find(target)) is None:
+    file_id, path = snapshot.find(target), os.path.expanduser(target)
+    if file_id is not None:
+        file = snapshot.catalogue.file(file_id)
+        if (
+            not (must_be_current and file.fingerprint.is_known and os.path.isfile(path))
+            or file.is_unchanged()
+        ):
+            return file_id
+    content = hash_of(path)
+    for copy in snapshot.files(snapshot.copies(content)) if content else ():
+        if not copy.is_unchanged() or os.path.samefile(copy.path, path):
+            return copy.id
+    if file_id is None:
         raise NotIndexedError(target)
-    return file_id
+    raise UsageError(f"{os.fspath(target)!r} has changed since it was indexed; run `cbir index` first")
 
 
 def row_of(snapshot: Snapshot, target: Target) -> int:

@@ -43,6 +43,7 @@ class Catalogue:
         self._reasons: dict[int, str] = {}  # Why a file was skipped, by id.
         self._former = np.zeros((0, 3), np.int64)  # (id, hash) of what edited files used to hold.
         self._moves: list[Mapping[bytes, bytes]] = []  # Applied since it was read.
+        self.began_in_format1 = False  # Then labels without fingerprints may have been made for its ids.
         self.owners = np.zeros(0, np.int64)  # A file id a row.
         self._times = np.zeros(0)  # Seconds a row; NaN for an image.
 
@@ -306,7 +307,7 @@ class Catalogue:
         copy = type(self)()
         copy._records, copy._paths, copy._former = self._records.copy(), list(self._paths), self._former
         copy._records["state"] = State.PENDING
-        copy._moves = list(self._moves)
+        copy._moves, copy.began_in_format1 = list(self._moves), self.began_in_format1
         return copy
 
     # Storage
@@ -314,6 +315,7 @@ class Catalogue:
     def to_arrays(self) -> Arrays:
         """Flatten for a file."""
         arrays = {"owners": self.owners, "times": self._times, "former": self._former}
+        arrays["began_in_format1"] = np.array([self.began_in_format1], np.uint8)
         for dataset, (dtype, *names) in DATASETS.items():
             columns = np.stack([self._records[name] for name in names], axis=1)
             columns = columns.view(np.uint8) if dtype == "?" else columns
@@ -337,4 +339,5 @@ class Catalogue:
                 catalogue._records[name] = column
         catalogue.owners, catalogue._times = arrays["owners"].copy(), arrays["times"].copy()
         catalogue._former = arrays["former"].copy()
+        catalogue.began_in_format1 = version == 1 or bool(arrays["began_in_format1"][0])
         return catalogue

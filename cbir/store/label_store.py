@@ -99,7 +99,7 @@ class StoredLabels:
         if holds.all():
             return self.labels
         claims = dict(zip(self.ids[~holds].tolist(), self.claims(~holds), strict=True))
-        heirs = _files_of(claims, catalogue, set(self.ids[holds].tolist()))
+        heirs = _files_of(claims, catalogue, self.labels.chosen())
         homeless = sorted(claims.keys() - heirs.keys(), reverse=True)
         for number, id_ in enumerate(homeless, 1):
             heirs[id_], self.labels.aside[-number] = -number, claims[id_]
@@ -125,12 +125,13 @@ def _by_path(claims: dict[int, Claim], catalogue: Catalogue) -> dict[int, int]:
             is_confirmed = catalogue.was_relocated and names == {os.path.basename(path)}
         if is_confirmed:
             found |= {id_: id_ for id_ in ids_there}
-        elif path in catalogue.holders and len(ids_there) == 1:  # Of several, nothing says which is there.
+        # Of several, nothing says which is there. Nor does it if the ids may be right and the paths stale.
+        elif path in catalogue.holders and len(ids_there) == 1 and not catalogue.began_in_format1:
             found[ids_there[0]] = catalogue.holders[path]
     return found
 
 
-def _files_of(claims: dict[int, Claim], catalogue: Catalogue, taken: set[int]) -> dict[int, int]:
+def _files_of(claims: dict[int, Claim], catalogue: Catalogue, chosen: Array) -> dict[int, int]:
     """Find the files of stored ids that the catalogue does not simply confirm."""
     found = _by_path(
         {id_: claim for id_, claim in claims.items() if not claim.fingerprint.is_known}, catalogue
@@ -138,7 +139,8 @@ def _files_of(claims: dict[int, Claim], catalogue: Catalogue, taken: set[int]) -
     edits = set(catalogue.former_contents())
     found |= {id_: id_ for id_, claim in claims.items() if (id_, claim.fingerprint.content) in edits}
     others = [id_ for id_, claim in claims.items() if claim.fingerprint.is_known and id_ not in found]
-    claimed = find_claimed(catalogue, [claims[id_] for id_ in others], taken | set(found.values()))
+    taken = {found.get(id_, id_) for id_ in set(chosen.tolist()) if id_ in found or id_ not in claims}
+    claimed = find_claimed(catalogue, [claims[id_] for id_ in others], taken)
     return found | {others[number]: file_id for number, file_id in claimed.items()}
 
 

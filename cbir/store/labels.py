@@ -112,15 +112,23 @@ class Labels:
 
     def replace(self, origin: Origin, labels: Mapping[int, Iterable[str]]) -> None:
         """Set what one origin says about some files. The labels are clean already."""
-        numbers = {name: number for number, name in enumerate(self.names)}
-        added = [
-            (file_id, numbers.setdefault(name, len(numbers)), int(origin))
-            for file_id, names in labels.items()
-            for name in names
-        ]
         outdated = (self.records[:, _ORIGIN] == origin) & np.isin(self.records[:, _FILE], list(labels))
+        self.records = self.records[~outdated]
+        self.add((file_id, name, origin) for file_id, names in labels.items() for name in names)
+
+    def with_origins(self) -> dict[int, list[tuple[str, Origin]]]:
+        """Return all that is recorded of each id."""
+        records = defaultdict(list)
+        for file_id, number, origin in self.records.tolist():
+            records[file_id].append((self.names[number], Origin(origin)))
+        return records
+
+    def add(self, records: Iterable[tuple[int, str, Origin]]) -> None:
+        """Add records of (file id, label, origin). The labels are clean already."""
+        numbers = {name: number for number, name in enumerate(self.names)}
+        added = [(id_, numbers.setdefault(name, len(numbers)), int(origin)) for id_, name, origin in records]
         self.names = list(numbers)
-        self._set(np.concatenate([self.records[~outdated], np.array(added, np.int64).reshape(-1, 3)]))
+        self._set(np.concatenate([self.records, np.array(added, np.int64).reshape(-1, 3)]))
 
     def assign(self, labels: Mapping[int, list[str]]) -> None:
         """Record the user's own choice of some files' labels, over every other origin."""

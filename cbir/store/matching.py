@@ -65,7 +65,7 @@ def picture_keys(fingerprint: Fingerprint) -> list[Hashable]:
 def find_claimed(catalogue: Catalogue, claims: Sequence[Claim], taken: Container[int] = ()) -> dict[int, int]:
     """Return a file id for each claim, by its number, whose picture is in the catalogue.
 
-    Copies of a picture go to different files while there are some that are not `taken`.
+    Each gets a file of its own, and one that is `taken` only if it still has the claim's very path.
     """
     numbers = np.array([(*claim.fingerprint.content, claim.fingerprint.pixels) for claim in claims], np.int64)
     files = {file.id: file for file in catalogue.files(catalogue.resembling(numbers.reshape(-1, 3)))}
@@ -86,9 +86,22 @@ def find_claimed(catalogue: Catalogue, claims: Sequence[Claim], taken: Container
         if claim.path not in unread
         for key in picture_keys(claim.fingerprint)
     ]
-    found = pair_by_key(seekers, (offer for offer in offers if offer[0] not in taken))
-    any_copy = {key: file_id for file_id, key, _ in reversed(offers)}
-    for number, key, _ in seekers:
-        if key in any_copy:
-            found.setdefault(number, any_copy[key])
-    return found
+    in_place = {(key, path): file_id for file_id, key, path in reversed(offers)}
+    found = {number: in_place[key, path] for number, key, path in seekers if (key, path) in in_place}
+    used = set(found.values())
+    free = (offer for offer in offers if offer[0] not in taken and offer[0] not in used)
+    return found | pair_by_key((seeker for seeker in seekers if seeker[0] not in found), free)
+
+
+def copies_of(catalogue: Catalogue, ids: Sequence[int], unfit: Container[int]) -> dict[int, int]:
+    """Return a present file with the same picture for each of some files that has one, bar the `unfit`."""
+    candidates = catalogue.files(catalogue.resembling(catalogue.fingerprints(ids)))
+    offers = [file for file in candidates if not file.missing and file.id not in unfit]
+    return pair_by_key(
+        (
+            (file.id, key, file.path)
+            for file in catalogue.files(ids)
+            for key in picture_keys(file.fingerprint)
+        ),
+        ((file.id, key, file.path) for file in offers for key in picture_keys(file.fingerprint)),
+    )

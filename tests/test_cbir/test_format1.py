@@ -94,3 +94,13 @@ def test_a_backup_of_format_1_goes_by_its_paths_and_never_by_its_ids(library, tm
     new.update(write_blobs(tmp_path / "others", range(8)))
     shutil.copy(library / "index/labels.h5", new.path)
     assert new.info().labels == {} and exported(new) == LABELS
+
+
+def test_a_backup_of_format_1_is_not_trusted_after_renames(library, tmp_path):
+    backup, photos = shutil.copy(library / "index/labels.h5", tmp_path), library / "photos"
+    for old, new in (("0", "swap"), ("1", "0"), ("swap", "1")):
+        (photos / f"{old}.jpg").rename(photos / f"{new}.jpg")
+    collection = Collection.open(library / "index", [Corner()])
+    collection.update()
+    shutil.copy(backup, collection.path)
+    assert collection.labels(photos / "0.jpg") == [] and exported(collection) == LABELS

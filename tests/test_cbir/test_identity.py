@@ -293,7 +293,7 @@ def test_a_subfolder_that_moved_and_left_a_link(collection, photos, tmp_path):
     (photos / "0.jpg").rename(photos / "sub/0.jpg")
     collection.update()
     (photos / "sub").symlink_to((photos / "sub").rename(tmp_path / "moved"))
-    assert collection.labels(photos / "sub/0.jpg") == ["n0"]
+    assert collection.labels(photos / "sub/0.jpg") == collection.labels(tmp_path / "moved/0.jpg") == ["n0"]
     assert counts(collection.update()) == {"unchanged": N} and labelled(collection) == SAME
 
 
@@ -331,3 +331,52 @@ def test_a_fifo_in_a_photos_place_hangs_nothing(collection, photos):
         with pytest.raises(CbirError, match="not a file"):
             attempt()
     assert counts(collection.update()) == {"unchanged": N - 1, "missing": 1}
+
+
+def test_an_unmounted_photo_keeps_its_labels_although_a_copy_gets_them(collection, photos, tmp_path):
+    (photos / "card").mkdir()
+    shutil.copy(photos / "0.jpg", photos / "card/0.jpg")
+    collection.update()
+    collection.set_labels({photos / "card/0.jpg": "mine"})
+    away = (photos / "card").rename(tmp_path / "away")
+    collection.update(), collection.prune()
+    away.rename(photos / "card")
+    collection.update()
+    assert collection.labels(photos / "card/0.jpg") == ["mine"] and labelled(collection)["1"] == "n1"
+
+
+def test_importing_a_backup_adds_and_keeps_the_users_edits_their_own(collection, photos, tmp_path):
+    backup, new = shutil.copy(collection.path / "labels.h5", tmp_path), Collection(tmp_path / "new")
+    (listed := tmp_path / "listed.csv").write_text("path,labels\nphotos/0.jpg,listed\n")
+    assert new.update(photos, backup, features="hsv", dry_run=True).labelled == N
+    for file in (listed, backup, listed):
+        new.update(photos, file, features="hsv")
+    assert new.labels(photos / "0.jpg") == ["listed", "n0"]
+
+
+def test_an_edit_of_labels_goes_to_the_picture_that_the_path_has_now(collection, photos):
+    shift_names(photos)
+    (photos / "0.jpg").write_bytes(jpeg(50))
+    collection.add_labels({photos / "1.jpg": "more"})
+    with pytest.raises(CbirError, match="has changed"):
+        collection.add_labels({photos / "0.jpg": "newcomer"})
+    collection.update()
+    assert labelled(collection) == SHIFTED | {"1": "more;n0"}
+
+
+def test_labels_are_not_restored_to_a_damaged_file(collection, photos):
+    (photos / "0.jpg").write_bytes(b"damaged")
+    collection.update()
+    with pytest.raises(CbirError, match="mended"):
+        collection.restore_labels(photos / "0.jpg")
+
+
+def test_labels_set_aside_by_an_interrupted_update_are_reported_by_the_next(collection, photos):
+    def interrupt(stage, done, total):
+        if stage == "Indexing":
+            raise KeyboardInterrupt
+
+    (photos / "0.jpg").write_bytes(jpeg(50))
+    with pytest.raises(KeyboardInterrupt):
+        collection.reporting_to(interrupt).update()
+    assert collection.update().aside == [str(photos / "0.jpg")]

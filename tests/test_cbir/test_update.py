@@ -75,7 +75,7 @@ def test_swapped_names_and_an_edit_with_a_backup(collection, photos):
     shutil.copy(three, photos / "backup.png")
     edit(three)
     assert counts(collection.update()) == {"added": 1, "changed": 1, "unchanged": 5}
-    assert collection.labels(three) == ["zero"] and collection.labels(photos / "backup.png") == []
+    assert collection.labels(three) == collection.labels(photos / "backup.png") == ["zero"]
 
 
 @pytest.mark.parametrize("mount_point_stays", [False, True])
