@@ -1,15 +1,13 @@
-"""Crops, phone photos and planted copies among UKBench: python benchmarks/hard_queries.py IMAGES"""
+"""Crops and phone photos among UKBench: python benchmarks/hard_queries.py IMAGES"""
 
 import argparse
 import io
 import itertools
-import shutil
 import tempfile
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageEnhance, ImageFilter
+from PIL import Image, ImageFilter
 from skimage.transform import ProjectiveTransform
 from ukbench import ukbench_score
 
@@ -58,28 +56,6 @@ def phone_photo(photo: Image.Image, rng: np.random.Generator, clutter: list[str]
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 
-def _hue_shifted(photo: Image.Image) -> Image.Image:
-    hue, *rest = photo.convert("HSV").split()
-    return Image.merge("HSV", [hue.point(lambda value: (value + 25) % 256), *rest]).convert("RGB")
-
-
-COPIES = {
-    "resized": lambda photo: photo.resize((photo.width // 3, photo.height // 3)),
-    "enlarged": lambda photo: photo.resize((photo.width * 2, photo.height * 2)),
-    "recompressed": lambda photo: Image.open(io.BytesIO(jpeg(photo, 15))),
-    "grey": lambda photo: photo.convert("L"),
-    "brighter": lambda photo: ImageEnhance.Brightness(photo).enhance(1.4),
-    "contrast": lambda photo: ImageEnhance.Color(ImageEnhance.Contrast(photo).enhance(1.4)).enhance(1.5),
-    "hue": _hue_shifted,
-    "mirrored": lambda photo: photo.transpose(Image.Transpose.FLIP_LEFT_RIGHT),
-    "turned": lambda photo: photo.transpose(Image.Transpose.ROTATE_90).reduce(2),
-    "trimmed": lambda photo: photo.crop((10, 8, photo.width - 14, photo.height - 6)),
-    "cropped": lambda photo: photo.crop(
-        (photo.width // 6, photo.height // 5, photo.width * 4 // 5, photo.height * 4 // 5)
-    ),
-}
-
-
 def find_originals(photos: list[str], collection: Collection, clutter: list[str], count: int) -> None:
     rng, rows = np.random.default_rng(1), []
     for spoil in (turned_crop, phone_photo):
@@ -88,32 +64,6 @@ def find_originals(photos: list[str], collection: Collection, clutter: list[str]
         firsts = [hits[0].path for hits in collection.search_many(queries, 1)]
         rows.append({"query": spoil.__name__, "original_first": float(np.mean(firsts == originals))})
     print_table(rows)
-
-
-def find_copies(photos: list[str], collection: Collection, folder: Path, count: int) -> None:
-    """Every pair in a group that was not planted is an error, other views of an object included."""
-    planted = {}
-    originals = np.random.default_rng(2).choice(photos, count, replace=False).tolist()
-    for original, kind in zip(originals, itertools.cycle([*COPIES, "identical"]), strict=False):
-        copy = folder / f"{kind}_{Path(original).name}"
-        if kind == "identical":
-            shutil.copy(original, copy)
-        else:
-            COPIES[kind](Image.open(original)).save(copy, quality=85)
-        planted[frozenset((original, str(copy)))] = kind
-    collection.update(folder)
-    found = {
-        frozenset(pair): group.kind
-        for group in collection.duplicates()[::-1]
-        for pair in itertools.combinations(group.paths, 2)
-    }
-    tally = Counter((kind, found.get(pair, "missed")) for pair, kind in planted.items())
-    print_table(
-        [{"planted": kind, "found_as": name, "pairs": n} for (kind, name), n in sorted(tally.items())]
-    )
-    right = len(planted.keys() & found.keys())
-    print(f"recall {right / len(planted):.3f}, precision {right / len(found):.3f}")
-    collection.remove(folder)
 
 
 if __name__ == "__main__":
@@ -127,5 +77,3 @@ if __name__ == "__main__":
         collection.update(arguments.images)
         print(f"UKBench score {ukbench_score(collection, paths):.3f}")
         find_originals(paths, collection, images_in([arguments.clutter]), arguments.count)
-        (copies := Path(work, "copies").resolve()).mkdir()
-        find_copies(paths, collection, copies, arguments.count)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cbir.collection import Collection
-    from cbir.duplicates.files import Duplicates
+    from cbir.duplicates.results import Duplicates
     from cbir.errors import CbirError
     from cbir.features.base import Feature
     from cbir.features.embeddings import Embeddings
@@ -35,7 +35,7 @@ __all__ = [
 _HOMES = {
     "CbirError": "errors",
     "Collection": "collection",
-    "Duplicates": "duplicates.files",
+    "Duplicates": "duplicates.results",
     "Embeddings": "features.embeddings",
     "Feature": "features.base",
     "Filters": "retrieval.filters",

@@ -28,14 +28,15 @@ from cbir.retrieval.search import Search
 from cbir.store.cache import Cache
 from cbir.store.datafiles import VanishedError
 from cbir.store.info import Info, info_of
-from cbir.store.manifest import Manifest
+from cbir.store.manifest import Manifest, is_vacant
 from cbir.store.reader import Reader
 from cbir.tagging.options import Tag, TagOptions
 from etree.arrayfile import StrPath
 from etree.jit import Array
 
 if TYPE_CHECKING:
-    from cbir.duplicates.files import Duplicates
+    from cbir.duplicates.moving import MoveReport
+    from cbir.duplicates.results import Duplicates
     from cbir.indexing.report import UpdateReport
 
 Paths = StrPath | Iterable[StrPath]
@@ -492,25 +493,67 @@ class Collection:
         self,
         against: Paths | None = None,
         *,
+        prefer: Paths = (),
+        variants: bool = True,
+        bursts: bool = False,
         filters: Filters = NO_FILTERS,
         on_error: Callable[[CbirError], None] = _warn,
     ) -> list["Duplicates"]:
-        """Return groups of identical files, copies and crops.
+        """Return groups of identical files, copies, variants and crops.
+
+        Deleting every file in a group's `spare` loses nothing that its `keep` does not show as well.
 
         Parameters
         ----------
         against : other images or folders. Only pairs of one of these and an indexed file are returned.
+        prefer : folders whose files are kept, among equals.
+        variants : also look for variants and crops, which takes most of the time. They are never spare.
+        bursts : also group shots of one moment, the sharpest first. They are never spare.
         filters : which indexed pictures to look at.
         on_error : called for each image in `against` that cannot be read.
         """
+        from cbir.duplicates.contents import Contents
         from cbir.duplicates.groups import find_groups
         from cbir.duplicates.pairs import find_pairs
 
         snapshot, labels = self._reader.latest()
         allow = filters.mask(snapshot, labels)
-        if against is None:
-            return find_groups(snapshot, allow, self._n_jobs, self._progress)
-        return find_pairs(snapshot, allow, _listed(against), self._n_jobs, self._progress, on_error)
+        if against is not None:
+            return find_pairs(snapshot, allow, _listed(against), self._n_jobs, self._progress, on_error)
+        contents = Contents(snapshot, labels, allow, _listed(prefer))
+        return find_groups(contents, variants, bursts, self._n_jobs, self._progress)
+
+    def move_spares(self, groups: Sequence["Duplicates"], folder: StrPath) -> "MoveReport":
+        """Move spare files aside with their sidecars, and pass their labels to their keepers.
+
+        Both files are read again first, and a spare stays if either has changed. Nothing is
+        overwritten or deleted.
+
+        Parameters
+        ----------
+        groups : some of those that `duplicates` returned.
+        folder : where to put them; it may be on another drive.
+        """
+        from cbir.duplicates.moving import move_spares
+        from cbir.indexing.session import writing
+
+        with writing(self.path, self._own_features) as writer:
+            return move_spares(writer, groups, folder, self._progress)
+
+    def restore_spares(self, folder: StrPath) -> "MoveReport":
+        """Put back all that `move_spares` moved to a folder, and take back the labels that it passed on.
+
+        A file whose old path is taken stays where it is. The files return even if the index is gone.
+        """
+        from cbir.duplicates.moving import restore_spares
+        from cbir.indexing.session import writing
+
+        with (
+            contextlib.nullcontext()
+            if is_vacant(self.path)
+            else writing(self.path, self._own_features) as writer
+        ):
+            return restore_spares(writer, folder, self._progress)
 
     @_on_latest
     def map(self, node: int = 0, *, offset: int = 0, limit: int = 60) -> MapNode:

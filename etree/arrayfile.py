@@ -40,8 +40,13 @@ def replacing(path: StrPath) -> Iterator[IO[bytes]]:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from error
     finally:
         draft.unlink(missing_ok=True)
+    sync_folder(target.parent)
+
+
+def sync_folder(path: StrPath) -> None:
+    """Make a folder's renames last through a power cut. Windows needs nothing for that."""
     if os.name == "posix":
-        folder = os.open(target.parent, os.O_RDONLY)
+        folder = os.open(path, os.O_RDONLY)
         try:
             os.fsync(folder)
         finally:

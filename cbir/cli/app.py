@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cbir.cli import indexing, measuring, searching, tagging
+from cbir.cli import duplicates, indexing, measuring, searching, tagging
 from cbir.cli.console import note, progress
 from cbir.cli.filters import Command
 from cbir.cli.interrupt import ending_on_interrupt
@@ -72,7 +72,7 @@ def _reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
 
 
 for _command in (
-    tagging.demo, indexing.index, searching.query, tagging.tag, searching.duplicates, searching.serve,
+    tagging.demo, indexing.index, searching.query, tagging.tag, duplicates.duplicates, searching.serve,
     measuring.evaluate, measuring.bench,
     indexing.info, indexing.labels, indexing.remove, indexing.prune, indexing.verify, indexing.rebuild,
 ):  # fmt: skip

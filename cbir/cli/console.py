@@ -127,7 +127,7 @@ def _cell(value: object) -> str:
     return f"{value:,}" if isinstance(value, int) else printable(str(value))
 
 
-def print_table(rows: Sequence[Mapping[str, object]]) -> None:
+def print_table(rows: Sequence[Mapping[str, object]], header: bool = True) -> None:
     """Print aligned columns, leaving out those that are empty. Nothing wraps, so paths can be copied."""
     from rich.cells import cell_len
 
@@ -135,15 +135,17 @@ def print_table(rows: Sequence[Mapping[str, object]]) -> None:
         return
     columns = []
     for name in rows[0]:
-        cells = [name.replace("_", " "), *(_cell(row[name]) for row in rows)]
-        if any(cells[1:]):
+        cells = [_cell(row[name]) for row in rows]
+        if any(cells):
+            if header:
+                cells.insert(0, name.replace("_", " "))
             width, is_number = max(map(cell_len, cells)), isinstance(rows[0][name], int | float)
             gaps = [" " * (width - cell_len(cell)) for cell in cells]
             columns.append(
                 [gap + cell if is_number else cell + gap for gap, cell in zip(gaps, cells, strict=True)]
             )
     for number, line in enumerate(zip(*columns, strict=True)):
-        say("  ".join(line).rstrip(), bold=not number)
+        say("  ".join(line).rstrip(), bold=header and not number)
 
 
 def print_rows(rows: Sequence[Mapping[str, object]], as_json: bool) -> None:

@@ -25,7 +25,6 @@ from cbir.cli.options import (
 from cbir.errors import CbirError, UsageError
 
 if TYPE_CHECKING:
-    from cbir.duplicates.files import Duplicates
     from cbir.retrieval.filters import Filters
     from cbir.retrieval.results import Hit
 
@@ -60,12 +59,6 @@ def print_hits(query: str | None, hits: list["Hit"]) -> None:
             for hit in hits
         ]
     )
-
-
-def _print_group(group: "Duplicates") -> None:
-    say(group.kind, bold=True)
-    for path in group.paths:
-        say(f"  {short(path)}")
 
 
 @with_filters
@@ -157,44 +150,6 @@ def query(
     if sheet:
         sheets.draw_hits(drawn, region, sheet)
     if failed:
-        raise typer.Exit(1)
-
-
-@with_filters
-def duplicates(
-    *,
-    against: Annotated[
-        list[str] | None,
-        typer.Option(metavar="PATH", help="List only pairs of one of these images and an indexed one."),
-    ] = None,
-    filters: "Filters",
-    sheet: Sheet = None,
-    index: Index = DEFAULT_INDEX,
-    jobs: Jobs = None,
-    as_json: Json = False,
-    paths: Paths = False,
-    null: Null = False,
-) -> None:
-    """List groups of identical files, copies and crops. Nothing is deleted.
-
-    Example: cbir duplicates --against test/
-    """
-    at_most_one(json=as_json, paths=paths or null)
-    sheets.check(sheet)
-    errors: list[CbirError] = []
-    groups = collection_at(index, jobs).duplicates(against, filters=filters, on_error=errors.append)
-    if paths or null:
-        print_paths(dict.fromkeys(path for group in groups for path in group.paths), null)
-    else:
-        for group in groups:
-            (print_json if as_json else _print_group)(group)
-    for error in errors:
-        note(f"Error: {error}")
-    if not groups:
-        note("No duplicates among the rest." if errors else "No duplicates.")
-    if sheet:
-        sheets.draw_groups(groups, sheet)
-    if errors:
         raise typer.Exit(1)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from cbir.duplicates.files import Duplicates
+    from cbir.duplicates.results import Duplicates
     from cbir.images.load import Box
     from cbir.retrieval.results import Hit
 
@@ -41,7 +41,8 @@ def draw_groups(groups: Sequence["Duplicates"], path: Path) -> None:
     """Draw a row for each group."""
     from cbir.images.sheet import Tile, draw_sheet, save_drawing
 
-    rows = [
-        [Tile(file, f"{group.kind}: {os.path.basename(file)}") for file in group.paths] for group in groups
-    ]
-    save_drawing(draw_sheet(rows), path)
+    def tile(group: "Duplicates", file: str) -> Tile:
+        role = "keep" if file == group.keep else "spare" if file in group.spare else group.kind
+        return Tile(file, f"{role}: {os.path.basename(file)}")
+
+    save_drawing(draw_sheet([[tile(group, file) for file in group.paths] for group in groups]), path)

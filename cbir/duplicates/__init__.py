@@ -1,1 +1,1 @@
-"""Groups of identical files, copies and crops. Nothing here deletes anything."""
+"""Groups of identical files, copies, variants, crops and bursts. Nothing here deletes anything."""

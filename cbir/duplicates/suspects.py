@@ -1,6 +1,5 @@
 """Finding a few suspects for each picture from what is stored, without comparing all pairs."""
 
-import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from cbir.duplicates.thumbnails import likely_copies
 from cbir.features.colour import THUMBNAIL_SIDE
 from cbir.features.keypoints import SHRINK
 from cbir.features.vectors import unit_length
-from cbir.retrieval.frames import ORIENTATIONS, between_unit_squares, overhangs
+from cbir.retrieval.frames import MIRROR, ORIENTATIONS, between_unit_squares, is_concentric, overhangs
 from cbir.retrieval.query import Query
 from cbir.retrieval.rank import Ranker
 from cbir.store.columns import with_keypoints
@@ -26,16 +25,21 @@ _LEAST_OVERHANG, _ENOUGH_INLIERS = 0.007, 12  # ... and more of them ever closer
 
 
 class Suspect(NamedTuple):
-    """A query's number, and a row that it may be a copy or a crop of, or the other way round."""
+    """A query's number, and a row that it may be a variant or a crop of, or the other way round."""
 
     first: int
     second: int
     mapping: Array  # From the first's unit square to the second's.
 
     @property
-    def may_be_copy(self) -> bool:
+    def may_share_frame(self) -> bool:
         """Whether the two frames about coincide."""
         return max(overhangs(self.mapping)) < _MOST_OVERHANG
+
+    @property
+    def inner(self) -> int:
+        """The one with the smaller frame."""
+        return self.first if abs(np.linalg.det(self.mapping)) <= 1 else self.second
 
 
 def each_pair_once(suspects: Iterable[Suspect]) -> list[Suspect]:
@@ -82,30 +86,38 @@ def _rarest(keypoints: Array, idf: Array) -> Array:
     return np.asarray(keypoints[np.sort(np.argsort(-merit)[:_RAREST_KEYPOINTS])])
 
 
+def _is_plausible(mapping: Array, inliers: int) -> bool:
+    """Say whether one frame holds the other, or is the other tilted."""
+    slack = float(np.clip(_MOST_OVERHANG * _ENOUGH_INLIERS / inliers, _LEAST_OVERHANG, _MOST_OVERHANG))
+    return min(overhangs(mapping)) < slack or is_concentric(mapping, slack / 2)
+
+
 def overlapping(
     snapshot: Snapshot, queries: Mapping[int, Query], allow: Array, thin: bool
 ) -> Iterator[Suspect]:
-    """Yield the rows whose keypoints say that they hold a query, or lie within it.
+    """Yield the rows whose keypoints say that they hold a query or its mirror image, or lie within it.
 
     A `thin` search, for when every picture asks, uses few keypoints and only their own words.
     """
-    if column := with_keypoints(snapshot.ready.values()):
-        idf, name = column.idf, column.name
+    if not (column := with_keypoints(snapshot.ready.values())):
+        return
+    codes = [query.codes[column.name] for query in queries.values()]
+    if thin:
+        codes = [_rarest(code, column.idf) for code in codes]
+    mirrored = column.mirrored(codes, [query.aspect for query in queries.values()])
+    ranker = Ranker(snapshot, [column], thorough=not thin)
+    for side, first_step in ((codes, ORIENTATIONS[0]), (mirrored, MIRROR)):
         asked = [
-            dataclasses.replace(
-                query,
-                codes={name: _rarest(query.codes[name], idf)} if thin else query.codes,
-                own_rows=query.copies[allow[query.copies]],
-            )
-            for query in queries.values()
+            Query({column.name: code}, own_rows=query.copies[allow[query.copies]])
+            for code, query in zip(side, queries.values(), strict=True)
         ]
-        rankings = Ranker(snapshot, [column], thorough=not thin).rank(asked, _SUSPECTS, allow)
-        for (number, query), ranking in zip(queries.items(), rankings, strict=True):
+        for (number, query), ranking in zip(
+            queries.items(), ranker.rank(asked, _SUSPECTS, allow), strict=True
+        ):
             verified = ranking.take(ranking.inliers > 0)
-            slack = np.clip(
-                _MOST_OVERHANG * _ENOUGH_INLIERS / verified.inliers, _LEAST_OVERHANG, _MOST_OVERHANG
-            )
-            for row, affine, allowed in zip(verified.rows.tolist(), verified.affines, slack, strict=True):
-                mapping = between_unit_squares(affine, query.aspect, snapshot.file(row).aspect)
-                if min(overhangs(mapping)) < allowed:
+            for row, affine, inliers in zip(
+                verified.rows.tolist(), verified.affines, verified.inliers, strict=True
+            ):
+                mapping = between_unit_squares(affine, query.aspect, snapshot.file(row).aspect) @ first_step
+                if _is_plausible(mapping, inliers):
                     yield Suspect(number, row, mapping)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cbir.features.base import Feature
-from cbir.features.keypoints import ANGLE_SCALE, KEYPOINT, PLACE_SCALE, SHRINK_SCALE
+from cbir.features.keypoints import ANGLE, ANGLE_SCALE, KEYPOINT, PLACE_SCALE, SHRINK_SCALE, X
+from cbir.features.sift.describe import mirroring
 from cbir.features.sift.extract import sift
 from cbir.images.load import Picture
 from etree.arrayfile import Arrays, expect, group_of, prefixed
@@ -53,6 +54,17 @@ class Vocabulary(NamedTuple):
         keypoints["signature"] = np.packbits(points > self.codebook.prototypes[words], axis=1).view("<i8")
         keypoints["word"], keypoints["place"] = words, places
         return keypoints
+
+    def points(self, keypoints: Array) -> Array:
+        """Undo `keypoints`, as far as signatures allow."""
+        sides = np.unpackbits(keypoints["signature"].astype("<i8").view(np.uint8), axis=1)
+        step = np.float32(self.spread[0])
+        return np.asarray(self.codebook.prototypes[keypoints["word"]] + (sides * (2 * step) - step))
+
+    def encode(self, points: Array, places: Array) -> Array:
+        """Give each point its word and its signature, and order them by word."""
+        words = self.codebook.nearest(points, 1, BEAM)[1][:, 0]
+        return self.keypoints(points, words, places)[np.argsort(words, kind="stable")]
 
 
 def _descriptors(raw: Array) -> Array:
@@ -129,13 +141,27 @@ class Words(Feature):
 
     def encode(self, raws: Sequence[Array], model: Arrays) -> list[Array]:
         """Give each keypoint its word and its signature."""
-        vocabulary, codes = Vocabulary.from_arrays(model), []
-        for raw in raws:
-            points = project(vocabulary.projection, _descriptors(raw))
-            words = vocabulary.codebook.nearest(points, 1, BEAM)[1][:, 0]
-            keypoints = vocabulary.keypoints(points, words, raw[:, :_PLACE_BYTES].copy().view("<u2"))
-            codes.append(keypoints[np.argsort(words, kind="stable")])
-        return codes
+        vocabulary = Vocabulary.from_arrays(model)
+        return [
+            vocabulary.encode(
+                project(vocabulary.projection, _descriptors(raw)), raw[:, :_PLACE_BYTES].copy().view("<u2")
+            )
+            for raw in raws
+        ]
+
+    def mirrored(self, codes: Sequence[Array], aspects: Sequence[float], model: Arrays) -> list[Array]:
+        """Return about the codes of the pictures' mirror images. Mirroring only permutes a descriptor."""
+        vocabulary, mirrored = Vocabulary.from_arrays(model), []
+        origin = vocabulary.projection.origin
+        axes = vocabulary.projection.axes.swapaxes(0, 1).reshape(len(origin), -1)
+        order = mirroring(len(origin))
+        mixing, shift = axes[order].T @ axes, (origin[order] - origin) @ axes
+        for keypoints, aspect in zip(codes, aspects, strict=True):
+            places = keypoints["place"].astype(np.int64)
+            places[:, X] = (round(min(aspect, 1) * PLACE_SCALE) - places[:, X]).clip(min=0)
+            places[:, ANGLE] = (ANGLE_SCALE // 2 - places[:, ANGLE]) % ANGLE_SCALE
+            mirrored.append(vocabulary.encode(vocabulary.points(keypoints) @ mixing + shift, places))
+        return mirrored
 
     def as_queries(self, codes: Sequence[Array], model: Arrays) -> list[Array]:
         """Add each keypoint to the next nearest words too, where its match may have fallen.
@@ -144,9 +170,7 @@ class Words(Feature):
         """
         vocabulary, queries = Vocabulary.from_arrays(model), []
         for keypoints in codes:
-            sides = np.unpackbits(keypoints["signature"].astype("<i8").view(np.uint8), axis=1)
-            step = np.float32(vocabulary.spread[0])
-            points = vocabulary.codebook.prototypes[keypoints["word"]] + (sides * (2 * step) - step)
+            points = vocabulary.points(keypoints)
             words = vocabulary.codebook.nearest(points, 1 + _EXTRA_WORDS, BEAM)[1]
             owners, choices = np.nonzero((words != keypoints["word"][:, None]) & (words >= 0))
             extra = vocabulary.keypoints(points[owners], words[owners, choices], keypoints["place"][owners])

@@ -36,7 +36,7 @@ _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b
 _FIRST_DICOM_GROUPS = (b"\x02\0", b"\x08\0")  # Older archives write no preamble.
 _DICOM_UID_ROOT = b"1.2.840.10008."
 _T = Image.Transpose
-_UPRIGHT = dict(
+UPRIGHT = dict(
     enumerate(
         (
             _T.FLIP_LEFT_RIGHT,
@@ -78,14 +78,19 @@ class Picture:
     def _image(self) -> Image.Image:
         return Image.fromarray(self.pixels)
 
+    @functools.cached_property
+    def _grey_image(self) -> Image.Image:
+        return self._image.convert("L")
+
     def resized(self, width: int, height: int) -> Array:
         """Return the pixels at another size."""
         return np.array(self._image.resize((width, height), Image.Resampling.BILINEAR))
 
     def grey(self, width: int, height: int) -> Array:
         """Return the brightness, from 0 to 255, at another size."""
-        grey = self._image.convert("L")
-        return np.array(grey.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=4), np.float32)
+        return np.array(
+            self._grey_image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=4), np.float32
+        )
 
     def size_for(self, area: float) -> tuple[int, int]:
         """Return the width and height that keep the proportions and make about this many pixels."""
@@ -114,7 +119,7 @@ def load(source: Source, budget: int = PIXEL_BUDGET, box: Box | None = None) -> 
         raise UsageError(
             f"an image is a path, bytes, a PIL image, an array or a hit's `item`, not {type(source).__name__}"
         )
-    with _as_image_errors():  # An opened image is not decoded yet.
+    with as_image_errors():  # An opened image is not decoded yet.
         return _picture(source, None, None, budget, box)
 
 
@@ -127,8 +132,8 @@ def load_file(
         raise NotAnImageError("the file is empty")
     if n_bytes > MAX_FILE_BYTES:
         raise ImageError(f"the file is over the limit of {MAX_FILE_BYTES >> 30} GiB")
-    with _as_image_errors():
-        image = _open(file)
+    with as_image_errors():
+        image = open_image(file)
         full_size, has_more_frames = image.size, _has_more_frames(image)
         drafted = image.draft(None, _scaled_to(full_size, budget / _share_in_box(image, box)))
         check_size(*image.size)
@@ -147,12 +152,13 @@ def _has_more_frames(image: Image.Image) -> bool:
 
 def read_date(path: bytes) -> datetime | None:
     """Return when a picture was taken, decoding as little as the format allows."""
-    with open_regular(path) as file, _as_image_errors():
-        return date_taken(_open(file))
+    with open_regular(path) as file, as_image_errors():
+        return date_taken(open_image(file))
 
 
 @contextlib.contextmanager
-def _as_image_errors() -> Iterator[None]:
+def as_image_errors() -> Iterator[None]:
+    """Report whatever a decoder raises as an ImageError."""
     try:
         yield
     except CbirError:
@@ -183,7 +189,8 @@ def _register_heif() -> None:
     import_extra("pillow_heif", "heif", "HEIC").register_heif_opener()
 
 
-def _open(file: IO[bytes]) -> Image.Image:
+def open_image(file: IO[bytes]) -> Image.Image:
+    """Open a picture by its content, without decoding it yet where the format allows."""
     file.seek(0)
     head = file.read(512)
     if head[128:132] == b"DICM" or (head[:2] in _FIRST_DICOM_GROUPS and _DICOM_UID_ROOT in head):
@@ -218,7 +225,7 @@ def _share_in_box(image: Image.Image, box: Box | None) -> float:
     if not box:
         return 1
     # Of the formats that `draft` shrinks, only JPEG is still to be turned. Asking a PNG would decode it.
-    sideways = image.format in ("JPEG", "MPO") and _orientation(image) in _SIDEWAYS
+    sideways = image.format in ("JPEG", "MPO") and orientation_of(image) in _SIDEWAYS
     left, top, right, bottom = _clipped(box, image.size[::-1] if sideways else image.size)
     return (right - left) * (bottom - top) / (image.width * image.height)
 
@@ -231,10 +238,10 @@ def _picture(
     if not image.width or not image.height:
         raise ImageError("the picture has no pixels")
     profile, keywords, taken = image.info.get("icc_profile"), embedded_keywords(image), date_taken(image)
-    orientation, size = _orientation(image), full_size or image.size
+    orientation, size = orientation_of(image), full_size or image.size
     image = without_depth(image)
-    if orientation in _UPRIGHT:
-        image = image.transpose(_UPRIGHT[orientation])
+    if orientation in UPRIGHT:
+        image = image.transpose(UPRIGHT[orientation])
         size = size[::-1] if orientation in _SIDEWAYS else size
     reduction = np.tile(np.divide(size, image.size), 2)  # A draft rounds each side by itself.
     x = y = 0
@@ -251,7 +258,8 @@ def _picture(
     return Picture(pixels, size, (x, y, width, height), path, keywords=keywords, taken=taken)
 
 
-def _orientation(image: Image.Image) -> Any:
+def orientation_of(image: Image.Image) -> Any:
+    """Return the EXIF orientation, a key of `UPRIGHT` if the picture is to be turned."""
     try:
         return image.getexif().get(ExifTags.Base.Orientation)
     except (SyntaxError, ValueError, struct.error):  # Broken metadata is no reason to lose a photo.

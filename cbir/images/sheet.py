@@ -60,7 +60,7 @@ def save_drawing(image: Image.Image, path: Path) -> None:
         )
 
 
-def _framed(picture: Picture, side: int) -> Image.Image:
+def with_margins(picture: Picture, side: int) -> Image.Image:
     """Fit a picture within a square, with any clear margins back in place."""
     scale = side / max(picture.size)
     x, y, width, height = (round(value * scale) for value in picture.region)
@@ -72,7 +72,7 @@ def _framed(picture: Picture, side: int) -> Image.Image:
 
 def preview(picture: Picture, side: int) -> bytes:
     """Encode a picture for a browser, no larger than it is and with none of its metadata."""
-    _framed(picture, min(side, max(picture.size))).save(file := io.BytesIO(), "JPEG", quality=85)
+    with_margins(picture, min(side, max(picture.size))).save(file := io.BytesIO(), "JPEG", quality=85)
     return file.getvalue()
 
 
@@ -81,7 +81,7 @@ def _thumbnail(tile: Tile) -> Image.Image:
         picture = picture_at(tile.path, tile.time, 2 * _SIDE**2)
     except CbirError:
         return Image.new("RGB", (_SIDE, _SIDE), "#2a2d35")
-    image, scale = _framed(picture, _SIDE), _SIDE / max(picture.size)
+    image, scale = with_margins(picture, _SIDE), _SIDE / max(picture.size)
     if tile.outline:
         points = [(x * scale, y * scale) for x, y in tile.outline]
         ImageDraw.Draw(image).line([*points, points[0]], _ACCENT, 2, "curve")

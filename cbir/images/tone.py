@@ -80,6 +80,11 @@ def _transform(profile: bytes, mode: str) -> Any:
     return transform if np.abs(change).max() > 1 else None
 
 
+def changes_colours(profile: Any, mode: str) -> bool:
+    """Say whether an ICC profile is usable, and other than sRGB."""
+    return isinstance(profile, bytes) and bool(_transform(profile, mode if mode in ("L", "CMYK") else "RGB"))
+
+
 def to_srgb(image: Image.Image, profile: Any) -> Image.Image:
     """Convert to RGB through the embedded ICC profile, if there is one."""
     if isinstance(profile, bytes) and (transform := _transform(profile, image.mode)):

@@ -17,7 +17,8 @@ IMAGE_SUFFIXES = frozenset(
     b" heic heif hif dcm dicom".split()
 )
 VIDEO_SUFFIXES = frozenset(b"mp4 m4v mov mkv webm avi mpg mpeg mts m2ts wmv flv 3gp ogv".split())
-UNSUPPORTED_SUFFIXES = frozenset(b"cr2 cr3 nef arw dng orf raf rw2 pef srw jxl".split())
+RAW_SUFFIXES = frozenset(b"cr2 cr3 nef arw dng orf raf rw2 pef srw".split())
+UNSUPPORTED_SUFFIXES = RAW_SUFFIXES | {b"jxl"}
 KNOWN_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES | UNSUPPORTED_SUFFIXES
 SEPARATOR = os.fsencode(os.sep)
 _SYSTEM_FOLDERS = frozenset(

@@ -12,9 +12,9 @@ import numpy as np
 from cbir.errors import CbirError, StoreError
 from cbir.features.registry import THUMBNAIL
 from cbir.images.load import load
-from cbir.indexing.likeness import differ_by_compression, is_textured, misfit, reframings, square
-from cbir.retrieval.frames import ORIENTATIONS, between_unit_squares, oriented, overhangs
+from cbir.retrieval.frames import ORIENTATIONS, between_unit_squares, is_concentric, oriented, overhangs
 from cbir.retrieval.geometry import verify
+from cbir.retrieval.likeness import differ_by_compression, is_textured, misfit, reframings, square
 from cbir.retrieval.query import Query
 from cbir.retrieval.rank import Ranker
 from cbir.store.columns import with_keypoints
@@ -44,8 +44,7 @@ def _is_reframing(affine: Array, mapping: Array, is_same_size: bool) -> bool:
     larger, smaller = np.linalg.svd(affine[:, :2], compute_uv=False)
     if is_same_size and max(larger - 1, 1 - smaller) > _FRAME_TOLERANCE:
         return False  # Far more often a second shot, from nearer or further, than a crop enlarged again.
-    is_concentric = np.abs(mapping @ [0.5, 0.5, 1] - [0.5, 0.5, 1]).max() < _FRAME_TOLERANCE / 2
-    if is_concentric and larger < (1 + _MOST_SKEW) * smaller:
+    if is_concentric(mapping, _FRAME_TOLERANCE / 2) and larger < (1 + _MOST_SKEW) * smaller:
         return True
     return _skew(affine) < _MOST_SKEW and min(overhangs(mapping)) < _FRAME_TOLERANCE
 

@@ -7,11 +7,11 @@ from etree.jit import Array
 
 SQUARE = np.array([[0.0, 0, 1], [1, 0, 1], [1, 1, 1], [0, 1, 1]])  # Its corners, homogeneous.
 _QUARTER_TURN = np.array([[0.0, 1, 0], [-1, 0, 1], [0, 0, 1]])
-_MIRROR = np.array([[-1.0, 0, 1], [0, 1, 0], [0, 0, 1]])
+MIRROR = np.array([[-1.0, 0, 1], [0, 1, 0], [0, 0, 1]])
 # Where `oriented` takes a point of the unit square.
 ORIENTATIONS = [
     np.linalg.matrix_power(_QUARTER_TURN, turns) @ first
-    for first in (np.eye(3), _MIRROR)
+    for first in (np.eye(3), MIRROR)
     for turns in range(4)
 ]
 
@@ -33,3 +33,8 @@ def overhangs(mapping: Array) -> tuple[float, float]:
     mapped = SQUARE @ np.stack([mapping, np.linalg.inv(mapping)]).mT
     outward, inward = np.abs(mapped[..., :2] - 0.5).max(axis=(1, 2)) - 0.5
     return outward, inward
+
+
+def is_concentric(mapping: Array, tolerance: float) -> bool:
+    """Say whether two frames share their centre."""
+    return bool(np.abs(mapping @ [0.5, 0.5, 1] - [0.5, 0.5, 1]).max() <= tolerance)

@@ -106,6 +106,11 @@ class Column:
         """Return a bag of visual words."""
         return word_histogram(code, self.idf)
 
+    def mirrored(self, codes: Sequence[Array], aspects: Sequence[float]) -> Sequence[Array]:
+        """Return the codes of some pictures' mirror images. Only for a column that has keypoints."""
+        feature: Any = self._feature
+        return feature.mirrored(codes, aspects, self.codec.model)
+
     def match(
         self,
         queries: Sequence[Array],

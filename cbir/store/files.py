@@ -95,7 +95,7 @@ class File(NamedTuple):
 
     def survey(self, with_pixels: bool) -> "File":
         """Read what format 1 did not record. A file that is away or has changed stays as it is."""
-        if not self.is_unchanged():
+        if self.surveyed or not self.is_unchanged():
             return self
         try:
             if self.is_video or not with_pixels:

@@ -39,7 +39,9 @@ class Group:
     """Duplicates with their details."""
 
     kind: str
-    images: list[Hit]
+    images: list[Hit]  # The keeper first.
+    spare: list[str]
+    reason: str
 
 
 @dataclass
@@ -63,6 +65,9 @@ class DuplicateSearch:
     def _run(self, collection: Collection) -> None:
         try:
             found = collection.reporting_to(self._report).duplicates()
-            self.groups = [Group(group.kind, list(map(collection.lookup, group.paths))) for group in found]
+            self.groups = [
+                Group(group.kind, list(map(collection.lookup, group.paths)), group.spare, group.reason)
+                for group in found
+            ]
         except Exception as error:  # Nothing else would tell the page to stop waiting.
             self.error = str(error) or type(error).__name__

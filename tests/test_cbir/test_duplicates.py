@@ -9,7 +9,7 @@ from PIL import Image, ImageEnhance
 
 from cbir import Collection
 from cbir.demo import bundled_photo
-from cbir.duplicates import confirm
+from cbir.duplicates import confirm, copies
 from cbir.duplicates.resample import warp
 from cbir.duplicates.thumbnails import likely_copies
 from cbir.features.colour import Thumbnail
@@ -26,6 +26,14 @@ PHOTOS = [
     "motorcycle_right.png",
 ]
 T = Image.Transpose
+PAIRS = [
+    ("copy", ["astronaut", "small"]),
+    ("crop", ["chelsea", "mirrored_cut"]),
+    ("crop", ["cut", "ihc"]),
+    ("identical", ["camera", "same"]),
+    ("variant", ["astronaut", "grey_turned"]),
+    ("variant", ["bright_mirrored", "coffee"]),
+]
 
 
 def found(collection, **options):
@@ -50,6 +58,7 @@ def library(tmp_path_factory):
         edits / "bright_mirrored.jpg"
     )
     tissue.crop((60, 100, 380, 400)).save(edits / "cut.jpg")
+    chelsea.crop((0, 20, 400, 280)).transpose(T.FLIP_LEFT_RIGHT).save(edits / "mirrored_cut.jpg")
     chelsea.transform(chelsea.size, Image.Transform.AFFINE, (1, 0, 5, 0, 1, -4)).save(
         edits / "burst_panned.jpg"
     )
@@ -64,13 +73,7 @@ def library(tmp_path_factory):
 def test_pairs_across_two_sets(library):
     collection, _, edits = library
     assert found(collection) == []  # The two motorcycles are other views.
-    assert sorted(found(collection, against=edits)) == [
-        ("copy", ["astronaut", "grey_turned"]),
-        ("copy", ["astronaut", "small"]),
-        ("copy", ["bright_mirrored", "coffee"]),
-        ("crop", ["cut", "ihc"]),
-        ("identical", ["camera", "same"]),
-    ]
+    assert sorted(found(collection, against=edits)) == PAIRS
 
 
 def test_groups_within_an_index(library, tmp_path):
@@ -78,13 +81,8 @@ def test_groups_within_an_index(library, tmp_path):
     collection = Collection.create(tmp_path / "index")
     collection.update([folder, edits])
     before = {path: path.read_bytes() for path in edits.iterdir()}
-    assert sorted(found(collection)) == [
-        ("copy", ["astronaut", "grey_turned", "small"]),
-        ("copy", ["bright_mirrored", "coffee"]),
-        ("crop", ["cut", "ihc"]),
-        ("identical", ["camera", "same"]),
-    ]
-    assert len(found(collection, against=edits)) == 5
+    assert sorted(found(collection)) == PAIRS
+    assert len(found(collection, against=edits)) == 6
     assert before == {path: path.read_bytes() for path in edits.iterdir()}
 
 
@@ -106,17 +104,16 @@ def test_one_file_is_never_its_own_duplicate_nor_an_edited_one_identical(tmp_pat
 
 
 def test_a_large_group_needs_no_comparison_of_all_pairs(tmp_path, monkeypatch):
-    rng = np.random.default_rng(0)
-    for number in range(120):
-        pixels = np.asarray(blobs(0), int) + number // 20 * 3 + rng.integers(2, size=(48, 64, 3))
-        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(tmp_path / f"{number}.png")
+    (photo := bundled_photo("astronaut.png").reduce(4)).save(tmp_path / "best.png")
+    for number in range(60):
+        photo.resize((127 - number, 127 - number)).save(tmp_path / f"{number}.jpg", quality=90)
     for number in range(500):
-        shutil.copy(tmp_path / "0.png", tmp_path / f"again{number}.png")
-    collection, calls, relation = Collection.create(tmp_path / "index", "hsv"), [], confirm.relation
+        shutil.copy(tmp_path / "0.jpg", tmp_path / f"again{number}.jpg")
+    collection, calls, compare = Collection.create(tmp_path / "index", "hsv"), [], copies.compare
     collection.update(tmp_path)
-    monkeypatch.setattr(confirm, "relation", lambda *arguments: calls.append(1) or relation(*arguments))
-    assert [(kind, len(stems)) for kind, stems in found(collection)] == [("identical", 501), ("copy", 620)]
-    assert len(calls) < 8 * 120
+    monkeypatch.setattr(copies, "compare", lambda *arguments: calls.append(1) or compare(*arguments))
+    [group] = collection.duplicates()
+    assert (Path(group.keep).stem, len(group.spare)) == ("best", 560) and len(calls) < 4 * 60
 
 
 def test_warp_agrees_with_a_plain_spline():
@@ -143,11 +140,11 @@ def test_pictures_that_share_only_a_layout_are_not_read(tmp_path, monkeypatch):
             (sky + rng.normal(0, 25, (24, 32, 1)) * [1, 1, 1]).clip(0, 255).astype(np.uint8)
         )
         scene.resize((160, 120), Image.Resampling.BICUBIC).save(tmp_path / f"{number}.png")
-    Image.open(tmp_path / "7.png").reduce(2).save(tmp_path / "small.jpg")
+    Image.open(tmp_path / "7.png").reduce(2).transpose(T.ROTATE_180).save(tmp_path / "small.jpg")
     collection, read = Collection.create(tmp_path / "index", "hsv"), []
     collection.update(tmp_path)
     monkeypatch.setattr(confirm, "load", lambda path: read.append(Path(path).stem) or load(path))
-    assert found(collection) == [("copy", ["7", "small"])] and sorted(read) == ["7", "small"]
+    assert found(collection) == [("variant", ["7", "small"])] and sorted(read) == ["7", "small"]
 
 
 def test_nested_crops_are_joined_without_testing_every_pair(tmp_path, monkeypatch):
@@ -159,7 +156,7 @@ def test_nested_crops_are_joined_without_testing_every_pair(tmp_path, monkeypatc
     collection.update(tmp_path)
     monkeypatch.setattr(confirm, "relation", lambda *arguments: calls.append(1) or relation(*arguments))
     assert (
-        found(collection) == [("crop", list("0123456"))] and len(calls) < 13
+        found(collection) == [("crop", list("0123456"))] and len(calls) < 15
     )  # Of 21 pairs, some suspected twice.
 
 

@@ -207,3 +207,9 @@ def describe_grid(plane: Array, step: int, floor: float) -> Array:
             _pool_across(columns, column * step, sums)
             _normalise(sums, floor, descriptors[row, column])
     return descriptors
+
+
+def mirroring(length: int) -> Array:
+    """Return the order in which a mirror image has the numbers of a descriptor, of one or more channels."""
+    numbers = np.arange(length).reshape(-1, 4, 4, DIRECTIONS)
+    return numbers[:, :, ::-1, -np.arange(DIRECTIONS)].ravel()

@@ -6,15 +6,16 @@ import { count, el, endless, failure, message } from "./dom.js";
 
 const GROUPS_AT_ONCE = 30;
 const POLL_MILLISECONDS = 300;
-const KINDS = { identical: "Identical files", copy: "Copies", crop: "Crops" };
+const KINDS = { identical: "Identical files", copy: "Copies", variant: "Variants", crop: "Crops" };
 
 const fileSize = (bytes) => (bytes < 1e6 ? `${Math.ceil(bytes / 1e3)} kB` : `${(bytes / 1e6).toFixed(1)} MB`);
 
-const group = ({ kind, images }) =>
+const group = ({ kind, images, spare, reason }) =>
   el("section", { class: "group" },
     el("h2", {}, KINDS[kind]),
+    el("p", { class: "faint" }, `Keep the first, as ${reason}.`),
     grid(images.map((hit, at) => card({ ...hit, labels: [] }, {
-      badge: !at && kind !== "identical" && "largest",
+      badge: spare.includes(hit.path) ? "spare" : !at && "keep",
       details: el("div", { class: "caption" },
         el("span", {}, `${hit.size.join(" × ")} · ${fileSize(hit.bytes)}`),
         el("span", { class: "faint folder", title: hit.path }, el("bdi", {}, hit.path.replace(/[^\\/]*$/, "")))),
