@@ -185,7 +185,7 @@ class Copies:
         return {keeper: spares for keeper, spares in sure.items() if spares}
 
     def _is_rival(self, other: int, spare: int, original_of: Callable[[int], Original | None]) -> bool:
-        """If a second keeper explains a file too, the file is too faint to tell whose copy it is, if anyone's."""
+        """A file that a second keeper explains too is too faint to tell whose copy it is, if anyone's."""
         judgement = self._judge.judge(other, spare, original_of)
         return judgement is not None and judgement.winner == other
 

@@ -25,7 +25,8 @@ _MOST_COVERED = 0.3  # The share of the detail that a caption or a watermark may
 _CHANGED = 10  # Grey levels, after a blur of ...
 _SPECK = 0.7  # ... this many pixels, which removes the ringing of compression.
 _EDGE_NOISE = 0.2  # The share of a common edge that resampling may change.
-_LEAST_BALANCE, _LEAST_EDGE_BALANCE = 0.15, 0.5
+_LEAST_BALANCE, _LEAST_EDGE_BALANCE = 0.15, 0.33
+_MOST_SHARED_EDGES = 0.5  # Recolouring leaves them where they were.
 _UNCHANGED_SHARE, _SAME_TONE = 0.7, 5  # So many pixels differ by less than so many levels.
 _BLANK_CORNERS = 32  # Grey levels between four corners that were filled in.
 _SEAM = 2.5  # How much stronger than its surroundings the edge of a pasted picture is.
@@ -56,7 +57,7 @@ def _turn(mapping: Array, outer: Picture) -> tuple[float, float]:
 def _is_rearranged(first: Array, second: Array) -> bool:
     """Tell other words or a subject that has moved from something drawn on top, given two aligned planes.
 
-    Only then do the changed pixels go both ways, with as many edges before as after.
+    Only then do the changed pixels go both ways, with as many edges as before but in other places.
     """
     difference = blur(first - second, _SPECK)
     rows, columns = np.nonzero(np.abs(difference[1:-1, 1:-1]) > _CHANGED)
@@ -70,8 +71,10 @@ def _is_rearranged(first: Array, second: Array) -> bool:
     changes = difference[rows + 1, columns + 1]
     changes = np.where(np.abs(changes) > _CHANGED + _EDGE_NOISE * np.minimum(*edges), changes, 0)
     less, more = sorted([changes.clip(min=0).sum(), -changes.clip(max=0).sum()])
-    weaker, stronger = sorted(strengths[changes != 0].sum() for strengths in edges)
-    return bool(less > _LEAST_BALANCE * more and weaker > _LEAST_EDGE_BALANCE * stronger)
+    before, after = (strengths[changes != 0] for strengths in edges)
+    weaker, stronger = sorted([before.sum(), after.sum()])
+    have_moved = np.minimum(before, after).sum() < _MOST_SHARED_EDGES * np.maximum(before, after).sum()
+    return bool(less > _LEAST_BALANCE * more and weaker > _LEAST_EDGE_BALANCE * stronger and have_moved)
 
 
 def _laid_together(inner: Picture, outer: Picture, mapping: Array) -> tuple[Array, Array]:

@@ -61,7 +61,10 @@ def resamplers(image: Image.Image, size: tuple[int, int], probe: Edges, seen: Ar
         yield _unchanged(image)
         return
     yield from (_averaging(image, size, method) for method in _AVERAGING)
-    yield from (_pointwise(image, size, method) for method in _POINTWISE)
+    is_shrinking = size[0] < image.width or size[1] < image.height  # Otherwise no pixel is skipped anyway.
+    yield from (
+        _pointwise(image, size, method) for method in (_POINTWISE if is_shrinking else _POINTWISE[:1])
+    )
     factor = round(image.width / size[0])
     if factor > 1 and tuple(math.ceil(side / factor) for side in image.size) == size:
         yield _unchanged(image.reduce(factor))  # Whole blocks, of which the last may overhang.
