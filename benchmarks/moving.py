@@ -1,4 +1,4 @@
-"""Kill `cbir duplicates --move-to` and `--undo` at random moments: python benchmarks/moving.py PHOTOS OTHER_DRIVE
+"""Kill `--move-to` and `--undo` at random moments: python benchmarks/moving.py PHOTOS OTHER_DRIVE
 
 Every other round moves to OTHER_DRIVE, where a move is a copy. The clock starts once files begin to move.
 """
