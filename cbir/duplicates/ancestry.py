@@ -52,6 +52,15 @@ def _either_way(first: Original, second: Original, forward: Fit, backward: Fit) 
     return Verdict.EITHER if is_alike or all(exact) else Verdict.NEITHER
 
 
+def _is_guesswork(verdict: Verdict, first: Original, second: Original) -> bool:
+    """A fine JPEG made from a WebP explains it as well as its true source would, so that proves nothing."""
+    winner, loser = (first, second) if verdict is Verdict.FIRST else (second, first)
+    is_decided = verdict in (Verdict.FIRST, Verdict.SECOND)
+    return (
+        is_decided and loser.encoding.is_opaque and bool(winner.encoding.tables) and winner.area >= loser.area
+    )
+
+
 def _looks_better(first: Original, second: Original) -> bool:
     if first.area != second.area or first.encoding.is_opaque:
         return first.area > second.area
@@ -72,7 +81,8 @@ def compare(first: Original, second: Original) -> Verdict:
     """Compare two files at full resolution. In any doubt, neither is enough."""
     forward, backward = derive(first, second), derive(second, first)
     if forward.holds and backward.holds:
-        return _either_way(first, second, forward, backward)
+        verdict = _either_way(first, second, forward, backward)
+        return Verdict.NEITHER if _is_guesswork(verdict, first, second) else verdict
     if forward.holds and _is_surely_from(first, second, forward):
         return Verdict.FIRST
     if backward.holds and _is_surely_from(second, first, backward):

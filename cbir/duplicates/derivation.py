@@ -41,6 +41,8 @@ _DEAD_ZONE = 0.3  # Of a step: some encoders drop coefficients that are a little
 _WIDEST_UNKNOWN_STEP = 90  # Of codecs whose steps we cannot read; as a WebP of quality 40.
 _STEPS_PER_ERROR = 7  # Few of such a codec's errors pass three times a busy block's usual one.
 _RECOMPRESSED = 0.88  # With such a codec, only a file this much smaller shows that it was compressed anew.
+# If such a codec changed this share of all the contrast, as in a dark picture, too little is left to judge.
+_MOST_UNKNOWN_LOSS = 0.65
 _SURE_EXCESS = 0.002  # Only the very filter that was used leaves so little.
 _FEWEST_KEPT = 50
 
@@ -208,8 +210,10 @@ class _Comparison:
             most_excess += _MOST_MEAN_SHARE * _rms(luma.contrast)
         bias = np.abs(sum(sums)) / (self._target.width * self._target.height)
         rounding = self._steps[[0, 1, 1], 0, 0] / 2 / BLOCK if self._encoding.tables else 0.5
+        is_washed_out = _rms(luma.difference) > _MOST_UNKNOWN_LOSS * _rms(luma.contrast)
         holds = (
-            self._blocks_hold(luma, chroma, floor, share)
+            not (self._encoding.is_opaque and is_washed_out)
+            and self._blocks_hold(luma, chroma, floor, share)
             and excess <= most_excess
             and _rms(chroma.excess)
             <= _MOST_MEAN_EXCESS / 2 + excess + _MOST_MEAN_SHARE * _rms(chroma.contrast)

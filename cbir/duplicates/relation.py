@@ -92,13 +92,18 @@ def _have_one_tone(first: Array, second: Array) -> bool:
     return bool(np.quantile(np.abs(first.astype(np.float32) - second), _UNCHANGED_SHARE) < _SAME_TONE)
 
 
+def _corners(picture: Picture) -> Array:
+    return picture.pixels[[0, 0, -1, -1], [0, -1, 0, -1]].astype(np.int16)
+
+
 def _are_in_one_series(first: Picture, second: Picture) -> bool:
     """Spot two pages of one form, or two shots from a tripod, before the work of aligning them."""
     if first.pixels.shape != second.pixels.shape or min(first.pixels.shape[:2]) < SMALLEST_SIDE:
         return False
     size = first.pixels.shape[1::-1]
     is_alike = _have_one_tone(first.pixels[::8, ::8], second.pixels[::8, ::8])
-    return is_alike and _is_rearranged(first.grey(*size), second.grey(*size))
+    is_filled_in = np.abs(_corners(first) - _corners(second)).max() > _BLANK_CORNERS  # As by a slight turn.
+    return is_alike and not is_filled_in and _is_rearranged(first.grey(*size), second.grey(*size))
 
 
 def _explained(overlay: Overlay) -> Array | None:
@@ -174,9 +179,7 @@ def _same_frame(overlay: Overlay, unfit: Array) -> Relation:
 
 def _tilted(inner: Picture, outer: Picture, is_inside: bool) -> Relation | None:
     """Turning a picture leaves blank corners, unless it is then cut smaller."""
-    inner_spread, outer_spread = (
-        np.ptp(picture.pixels[[0, 0, -1, -1], [0, -1, 0, -1]], axis=0).max() for picture in (inner, outer)
-    )
+    inner_spread, outer_spread = (np.ptp(_corners(picture), axis=0).max() for picture in (inner, outer))
     if min(inner_spread, outer_spread) > _BLANK_CORNERS:
         return Relation("variant", "tilted", -1) if is_inside else None
     return Relation("variant", "tilted", 1 if outer_spread < inner_spread else -1)
@@ -215,7 +218,7 @@ def relation(first: Picture, second: Picture, mapping: Array) -> Relation | None
     """Judge two pictures. `mapping` roughly takes the first's unit square into the second's."""
     if first.taken and second.taken and first.taken != second.taken and first.size == second.size:
         return None  # Two shots from one camera.
-    if np.abs(mapping - np.eye(3)).max() < _LEAST_ZOOM and _are_in_one_series(first, second):
+    if np.abs(mapping - np.eye(3)).max() < 3 * _FRAME_TOLERANCE and _are_in_one_series(first, second):
         return None
     if abs(np.linalg.det(mapping)) <= 1:
         return _relate(first, second, mapping)
