@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from cbir.features.embeddings import Embeddings
     from cbir.features.neural import Neural
     from cbir.images.load import Picture
+    from cbir.labels.columns import LabelFormat
     from cbir.retrieval.filters import Filters
     from cbir.retrieval.query import Item
     from cbir.retrieval.results import Hit, Request
@@ -25,6 +26,7 @@ __all__ = [
     "Filters",
     "Hit",
     "Item",
+    "LabelFormat",
     "Neural",
     "Picture",
     "Request",
@@ -41,6 +43,7 @@ _HOMES = {
     "Filters": "retrieval.filters",
     "Hit": "retrieval.results",
     "Item": "retrieval.query",
+    "LabelFormat": "labels.columns",
     "Neural": "features.neural",
     "Picture": "images.load",
     "Request": "retrieval.results",

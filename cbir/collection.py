@@ -18,6 +18,7 @@ from cbir.features.base import Feature
 from cbir.features.registry import DEFAULT_FEATURES, Features
 from cbir.images.load import Box, Source
 from cbir.labels import edit
+from cbir.labels.columns import LabelFormat
 from cbir.labels.files import read_label_file
 from cbir.retrieval import browse
 from cbir.retrieval.filters import NO_FILTERS, Filters, Names
@@ -31,13 +32,14 @@ from cbir.store.info import Info, info_of
 from cbir.store.manifest import Manifest, is_vacant
 from cbir.store.reader import Reader
 from cbir.tagging.options import Tag, TagOptions
-from etree.arrayfile import StrPath
+from etree.durable import StrPath
 from etree.jit import Array
 
 if TYPE_CHECKING:
     from cbir.duplicates.moving import MoveReport
     from cbir.duplicates.results import Duplicates
     from cbir.indexing.report import UpdateReport
+    from cbir.labels.sidecars import XmpReport
 
 Paths = StrPath | Iterable[StrPath]
 Image = Source | Item
@@ -183,6 +185,7 @@ class Collection:
         paths: Paths = (),
         labels: Paths | None = None,
         *,
+        label_format: LabelFormat | None = None,
         features: Features | None = None,
         labels_from_folders: bool | None = None,
         exclude: str | Sequence[str] = (),
@@ -195,6 +198,7 @@ class Collection:
         ----------
         paths : files and folders; by default all that the index knows.
         labels : a label file, or several. An export or a labels.h5 finds its pictures by content.
+        label_format : what settles a label file that could be read in several ways.
         features : features to add. If one of them fails, none is added.
         labels_from_folders : label images with their folders' names from now on; False takes those off.
         exclude : shell patterns of files and folders to leave out from now on.
@@ -209,14 +213,14 @@ class Collection:
         from cbir.indexing.update import Update
 
         roots, given = _listed(paths), session.instances(features)
-        rows = [row for file in _listed(() if labels is None else labels) for row in read_label_file(file)]
+        files = {os.fspath(file): read_label_file(file, label_format) for file in _listed(labels or ())}
         with contextlib.ExitStack() as stack:
             workers = None if dry_run else stack.enter_context(self._workers())
             opening = session.updating(self.path, self._own_features | given, roots, features, dry_run)
             writer = stack.enter_context(opening)
             session.configure(writer, labels_from_folders, _listed(exclude), clear_excludes, dry_run)
             stack.enter_context(session.adding_features(writer, features))
-            update = Update(writer, roots, rows, self._n_jobs, self._progress)
+            update = Update(writer, roots, files, self._n_jobs, self._progress)
             if workers is None:
                 return update.dry_run()
             report = update.run(workers)
@@ -474,6 +478,27 @@ class Collection:
         with self._reader.editing() as (snapshot, labels):
             edit.remove_labels(snapshot, labels, changes)
 
+    def rename_label(self, old: str, new: str) -> int:
+        """Rename a label on every picture, or merge it into another; return how many pictures had it."""
+        with self._reader.editing() as (_, labels):
+            return edit.rename_label(labels, old, new)
+
+    def write_xmp(self, images: Sequence[Target] | None = None) -> "XmpReport":
+        """Put labels into XMP sidecars, for other programs to read. No image is touched.
+
+        A sidecar keeps all else that it holds. One that cannot be read is left as it is, and reported.
+
+        Parameters
+        ----------
+        images : indexed files; by default all.
+        """
+        from cbir.labels.sidecars import write_sidecars
+
+        with self._reader.editing() as (snapshot, labels):
+            return write_sidecars(
+                snapshot, labels, None if images is None else _listed(images), self._progress
+            )
+
     @_on_latest
     def restore_labels(self, images: Target | Sequence[Target]) -> int:
         """Give files the labels kept aside for the pictures that they replaced; return how many got any."""
@@ -622,6 +647,7 @@ class Collection:
         settings: Sequence[TagOptions] = (TagOptions(),),
         *,
         test: StrPath | None = None,
+        label_format: LabelFormat | None = None,
         folds: int = 5,
         captions: bool = False,
         per_label: bool = False,
@@ -632,13 +658,14 @@ class Collection:
         ----------
         settings : the ways of tagging to compare.
         test : a label file of test images, none of which is learnt from.
+        label_format : what settles that file, if it could be read in several ways.
         folds : without `test`, cross-validate in so many folds.
         captions : let a text model read the captions.
         per_label : score each label under the first setting instead.
         """
         from cbir.evaluation.tagging import TaggingTest
 
-        rows = None if test is None else read_label_file(test)
+        rows = None if test is None else read_label_file(test, label_format).rows
         trial = TaggingTest(*self._reader.latest(), settings, captions, self._n_jobs, self._progress)
         return trial.run(rows, folds, per_label)
 

@@ -8,19 +8,53 @@ from typing import Any
 from cbir.errors import CbirError
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252")
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_WESTERN = "cp1252"
+_USUAL_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", _WESTERN)
+_OTHER_ENCODINGS = (
+    "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp874", "koi8-r", "cp932", "cp949",
+    "gb18030", "big5hkscs", "mac-roman",
+)  # fmt: skip
+_ALSO_CENTRAL = str.maketrans("ńŕčęăőĺűď", "ñàèêãõåûï")  # The detector takes these Western letters for those.
+_MISREAD_UTF8 = re.compile(rb"[\xc3-\xd1][\x80-\xbf]|[\xe2-\xef][\x80-\xbf]{2}")
 
 
-def decode(data: bytes) -> str:
-    """Decode Unicode, or the Western code page that Excel writes. Other guesses are often wrong."""
+def _decoded(data: bytes, encoding: str) -> str:
+    try:
+        return data.decode(encoding).removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise CbirError(
+            f"line {line} is not {encoding} text; mend it, or name the right --encoding"
+        ) from error
+    except (LookupError, UnicodeError) as error:
+        raise CbirError(f"there is no text encoding {encoding!r}") from error
+
+
+def decode(data: bytes, encoding: str | None = None, *, only_usual: bool = False) -> str:
+    """Decode Unicode, or the Western code page that Excel writes. Any other must be named.
+
+    A word or two are too few to tell more code pages apart; `only_usual` then considers no other.
+    """
     import chardet
 
-    guess = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, compat_names=False)
-    try:
-        return data.decode(guess["encoding"] or "utf-8")
-    except UnicodeError as error:
-        raise CbirError("it is not text in a known encoding; save it as UTF-8") from error
+    if encoding:
+        return _decoded(data, encoding)
+    # Lines of plain English would drown the few bytes that tell.
+    telling = data if b"\0" in data else b"\n".join(line for line in data.splitlines() if not line.isascii())
+    choices = _USUAL_ENCODINGS if only_usual else _USUAL_ENCODINGS + _OTHER_ENCODINGS
+    found = chardet.detect(telling, max_bytes=len(telling) + 1, include_encodings=choices, compat_names=False)
+    guess = found["encoding"] or "utf-8"
+    if guess.startswith("utf"):
+        return _decoded(data, guess)
+    western = telling.decode(_WESTERN, "replace")
+    if guess in (_WESTERN, "cp1250") and _MISREAD_UTF8.search(telling):
+        return _decoded(data, "utf-8")  # This names the line with the stray byte.
+    if telling.decode(guess, "replace").translate(_ALSO_CENTRAL if guess == "cp1250" else {}) != western:
+        raise CbirError(
+            f"it is not Unicode, and looks like {guess}; confirm with --encoding {guess}, or name another"
+        )
+    return _decoded(data, _WESTERN)
 
 
 def printable(text: str) -> str:

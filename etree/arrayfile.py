@@ -4,7 +4,6 @@ import contextlib
 import json
 import mmap
 import os
-import secrets
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -14,43 +13,15 @@ import h5py
 import numpy as np
 import numpy.typing as npt
 
+from etree.durable import StrPath, patiently, replacing
 from etree.jit import CACHE_LINE, Array
 from etree.threads import deferred_interrupt
 
 Arrays = dict[str, Array]
-StrPath = str | os.PathLike[str]
 
 
 class DamagedFileError(ValueError):
     """A file is not what it should be."""
-
-
-@contextlib.contextmanager
-def replacing(path: StrPath) -> Iterator[IO[bytes]]:
-    """Open a file that takes the place of `path` only once it is whole and on the disk."""
-    target = Path(path)
-    draft = target.with_name(f".{secrets.token_hex(8)}.draft")
-    try:
-        with draft.open("x+b") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
-    finally:
-        draft.unlink(missing_ok=True)
-    sync_folder(target.parent)
-
-
-def sync_folder(path: StrPath) -> None:
-    """Make a folder's renames last through a power cut. Windows needs nothing for that."""
-    if os.name == "posix":
-        folder = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
 
 
 def _checksum(array: Array) -> int:
@@ -96,17 +67,23 @@ def map_dataset(memory: mmap.mmap, group: h5py.Group, name: str) -> Array:
     return np.frombuffer(memory, node.dtype, node.size, offset).reshape(node.shape)
 
 
+def _mapped(file: IO[bytes]) -> mmap.mmap:
+    try:  # Copy-on-write, or numba would compile every kernel again for read-only arrays.
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    except OSError:  # Such a map counts as memory, which the file may exceed.
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
 @contextlib.contextmanager
 def open_mapped(path: StrPath) -> Iterator[tuple[mmap.mmap, h5py.File]]:
     """Open an HDF5 file and a map of it; whatever is wrong inside is a DamagedFileError."""
     with (
-        Path(path).open("rb") as file,
+        patiently(lambda: Path(path).open("rb")) as file,
         deferred_interrupt(),
         reporting_damage(path),
         h5py.File(file, "r") as hdf,
     ):
-        # Copy-on-write: numba would compile every kernel again for read-only arrays.
-        yield mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), hdf
+        yield _mapped(file), hdf
 
 
 @contextlib.contextmanager

@@ -1,22 +1,15 @@
 """The public indexes: checked arguments and a list of shards."""
 
 import dataclasses
+import os
 from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
 
 from etree.arguments import number, whole_number
-from etree.arrayfile import (
-    Arrays,
-    StrPath,
-    expect,
-    group_of,
-    prefixed,
-    read_arrays,
-    reporting_damage,
-    write_arrays,
-)
+from etree.arrayfile import Arrays, expect, group_of, prefixed, read_arrays, reporting_damage, write_arrays
+from etree.durable import LOCKS_OPEN_FILES, StrPath
 from etree.exact import paired_distances
 from etree.jit import Array, aligned_copy
 from etree.partition import Partition, build_partition
@@ -40,6 +33,7 @@ class FlatIndex:
 
     def __init__(self, space: Space, shards: list[Shard], n_ids: int, seed: int) -> None:
         self._space, self._shards, self._n_ids, self._seed = space, shards, n_ids, seed
+        self._mapped_file: str | None = None
 
     @classmethod
     def build(
@@ -235,8 +229,15 @@ class FlatIndex:
             raise ValueError("ids are out of range")
         return cls(space, shards, n_ids, seed)
 
+    def _leave_the_file(self) -> None:
+        """Move into memory, since Windows replaces no file that is mapped."""
+        copy = self.from_arrays({name: aligned_copy(array) for name, array in self.to_arrays().items()})
+        self._space, self._shards, self._mapped_file = copy._space, copy._shards, None
+
     def save(self, path: StrPath) -> None:
         """Write one HDF5 file. An older file is replaced only once the new one is whole."""
+        if LOCKS_OPEN_FILES and os.path.realpath(path) == self._mapped_file:
+            self._leave_the_file()
         write_arrays(path, self.to_arrays(), {"kind": type(self).__name__, "format": FORMAT})
 
     @classmethod
@@ -248,7 +249,9 @@ class FlatIndex:
         if header.get("format") != FORMAT:
             raise ValueError(f"{path} has format {header.get('format')}; upgrade etree-cbir to read it")
         with reporting_damage(path):
-            return cls.from_arrays(arrays)
+            index = cls.from_arrays(arrays)
+        index._mapped_file = os.path.realpath(path)
+        return index
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (type(self), self.to_arrays())

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from etree.arrayfile import StrPath, map_dataset, open_mapped, reporting_damage
+from etree.arrayfile import map_dataset, open_mapped, reporting_damage
+from etree.durable import StrPath
 from etree.jit import Array
 
 _ROW_TYPES = {".fvecs": "<f4", ".bvecs": "u1"}

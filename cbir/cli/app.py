@@ -12,10 +12,10 @@ from typing import Annotated, Any
 
 import typer
 
-from cbir.cli import duplicates, indexing, measuring, searching, tagging
+from cbir.cli import duplicates, indexing, labels, measuring, searching, tagging
 from cbir.cli.console import note, progress
-from cbir.cli.filters import Command
 from cbir.cli.interrupt import ending_on_interrupt
+from cbir.cli.parsing import Command
 from cbir.errors import CbirError, UsageError
 
 FAILURE, USAGE = 1, 2
@@ -74,7 +74,7 @@ def _reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
 for _command in (
     tagging.demo, indexing.index, searching.query, tagging.tag, duplicates.duplicates, searching.serve,
     measuring.evaluate, measuring.bench,
-    indexing.info, indexing.labels, indexing.remove, indexing.prune, indexing.verify, indexing.rebuild,
+    indexing.info, labels.labels, indexing.remove, indexing.prune, indexing.verify, indexing.rebuild,
 ):  # fmt: skip
     app.command(cls=Command)(_reporting_errors(_command))
 
@@ -87,4 +87,4 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     with ending_on_interrupt():
-        app(prog_name="cbir")
+        app(prog_name="cbir", windows_expand_args=False)  # It would expand --exclude's patterns too.

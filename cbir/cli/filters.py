@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
-_ANY_LABEL = "--any-label"
+ANY_LABEL = "--any-label"
 
 
 def _repeatable(flag: str, metavar: str, text: str) -> Any:
@@ -23,26 +22,13 @@ def _date(flag: str, text: str) -> Any:
 _OPTIONS = {
     "label": _repeatable("--label", "NAME", "Only images with this label."),
     "any_label": _repeatable(
-        _ANY_LABEL, "[NAME]", "Only images with one of these labels; with no NAME, one --label is enough."
+        ANY_LABEL, "[NAME]", "Only images with one of these labels; with no NAME, one --label is enough."
     ),
     "without_label": _repeatable("--without-label", "NAME", "Only images without this label."),
     "folders": _repeatable("--in", "FOLDER", "Only images in this folder."),
     "after": _date("--after", "Only images taken then or later: 2024, 2024-07 or 2024-07-31."),
     "before": _date("--before", "Only images taken then or earlier. With no date taken, the file's counts."),
 }
-
-
-class Command(TyperCommand):
-    """Lets --any-label go without a value, which Typer has no way to declare."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Give a bare --any-label an empty value."""
-        following = [*args[1:], "-"]
-        is_bare = (
-            word == _ANY_LABEL and after.startswith("-") for word, after in zip(args, following, strict=False)
-        )
-        words = [f"{word}=" if bare else word for word, bare in zip(args, is_bare, strict=True)]
-        return super().parse_args(ctx, words)
 
 
 def with_filters(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,15 +1,15 @@
 """Commands that build an index and look after it."""
 
-import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cbir.cli.console import note, print_csv, print_json, print_table, say, short
+from cbir.cli.console import note, print_json, print_table, say, short
+from cbir.cli.label_files import Encoding, LabelColumns, PathColumn, Separator
+from cbir.cli.labels import note_lookalikes
 from cbir.cli.options import DEFAULT_INDEX, Index, Jobs, Json, Scheduler, collection_at
-from cbir.errors import UsageError
 
 if TYPE_CHECKING:
     from cbir.features.base import Feature
@@ -76,6 +76,13 @@ def print_report(report: "UpdateReport", as_json: bool) -> None:
         note(f"Skipped {short(path)}: {reason}")
     if len(report.reasons) > _SHOWN:
         note(f"... and {len(report.reasons) - _SHOWN} more, which `cbir info` lists.")
+    for path, reading in report.label_files.items():
+        note(f"Read {path}: {reading}.")
+    if report.commonest:
+        note(f"Commonest labels: {', '.join(f'{name!r} ({n:,})' for name, n in report.commonest.items())}")
+    note_lookalikes(report.lookalike_labels)
+    if report.placeholders:
+        note(f"{report.placeholders:,} files are only in the cloud. They are read once you download them.")
     if report.unmatched:
         note(f"{len(report.unmatched)} rows of the label file match no image: {_some(report.unmatched)}")
         if not report.labelled:
@@ -96,6 +103,8 @@ def print_report(report: "UpdateReport", as_json: bool) -> None:
     counts = {name: getattr(report, name) for name in _COUNTS}
     if report.labelled or report.unmatched:
         counts |= {"labelled": report.labelled, "unmatched": len(report.unmatched)}
+    if report.placeholders:
+        counts["placeholders"] = report.placeholders
     if report.aside:
         counts["aside"] = len(report.aside)
     if as_json:
@@ -108,8 +117,12 @@ def index(
     paths: Folders = None,
     labels: Annotated[
         list[Path] | None,
-        typer.Option(metavar="FILE", help="A CSV, TSV, JSON Lines or ImageCLEF label file. Repeatable."),
+        typer.Option(metavar="FILE", help="A CSV, TSV, JSON, .xlsx or ImageCLEF label file. Repeatable."),
     ] = None,
+    encoding: Encoding = None,
+    path_column: PathColumn = None,
+    label_columns: LabelColumns = None,
+    separator: Separator = None,
     labels_from_folders: Annotated[
         bool | None, typer.Option(help="Label images with their folders' names, from now on; or stop that.")
     ] = None,
@@ -133,9 +146,14 @@ def index(
 
     Example: cbir index ~/Pictures --labels labels.csv
     """
+    from cbir import LabelFormat
+
     report = collection_at(index, jobs, scheduler).update(
         paths or (),
         labels,
+        label_format=LabelFormat(
+            encoding=encoding, path_column=path_column, label_columns=label_columns or (), separator=separator
+        ),
         features=_features(features, model, embeddings, index),
         labels_from_folders=labels_from_folders,
         exclude=exclude or (),
@@ -251,42 +269,3 @@ def info(index: Index = DEFAULT_INDEX, as_json: Json = False) -> None:
         if fact:
             say(f"{name:<9} {fact}")
     print_table([{"skipped": short(path), "reason": reason} for path, reason in summary.skipped.items()])
-
-
-def labels(
-    paths: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[PATH]...", help="The indexed images to edit, or folders of them."),
-    ] = None,
-    add: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Give them this label. Repeatable.")
-    ] = None,
-    remove: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Take this label off. Repeatable.")
-    ] = None,
-    restore: Annotated[
-        bool, typer.Option("--restore", help="Give them the labels of the pictures that they replaced.")
-    ] = False,
-    index: Index = DEFAULT_INDEX,
-) -> None:
-    """Edit some images' labels. With no PATH, print all as CSV, which `cbir index --labels` reads.
-
-    Example: cbir labels beach/ --add sea --remove lake
-    """
-    from cbir.images.walk import images_in
-
-    if bool(paths) != bool(add or remove or restore):
-        raise UsageError("to edit labels, give both the images and --add, --remove or --restore")
-    collection = collection_at(index)
-    if not paths:
-        collection.export_labels(table := io.StringIO(newline=""))
-        print_csv(table.getvalue())
-        return
-    images = images_in(paths)
-    if restore:
-        say(f"{collection.restore_labels(images):,} restored")
-    for edit, names in ((collection.add_labels, add), (collection.remove_labels, remove)):
-        if names:
-            edit(dict.fromkeys(images, names))
-    if add or remove:
-        say(f"{len(set(images)):,} edited")

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from cbir.cli.console import print_rows, progress, show_compiling
+from cbir.cli.label_files import Encoding, LabelColumns, PathColumn, Separator
 from cbir.cli.options import DEFAULT_INDEX, Index, Jobs, Json, UseFeatures, at_most_one, collection_at
 from cbir.cli.tagging import METHOD_HELP, THRESHOLD_HELP, Learner, Top
 from cbir.errors import UsageError
@@ -41,6 +42,10 @@ def evaluate(
     test: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The test images and their labels.")
     ] = None,
+    encoding: Encoding = None,
+    path_column: PathColumn = None,
+    label_columns: LabelColumns = None,
+    separator: Separator = None,
     folds: Annotated[
         int | None,
         typer.Option(min=2, metavar="N", help="Without --test, cross-validate in N folds.  [default: 5]"),
@@ -66,6 +71,7 @@ def evaluate(
 
     Example: cbir evaluate --test test.csv --top 5
     """
+    from cbir import LabelFormat
     from cbir.tagging.options import THRESHOLDS, TagOptions
 
     tagging = any((tagging, test, folds, method, threshold, top, captions, per_label))
@@ -80,7 +86,17 @@ def evaluate(
             for rule in dict.fromkeys(rules)
         ]
         rows = collection.evaluate_tagging(
-            settings, test=test, folds=folds or 5, captions=captions, per_label=per_label
+            settings,
+            test=test,
+            label_format=LabelFormat(
+                encoding=encoding,
+                path_column=path_column,
+                label_columns=label_columns or (),
+                separator=separator,
+            ),
+            folds=folds or 5,
+            captions=captions,
+            per_label=per_label,
         )
     else:
         measure = "robustness" if degrade else "feedback" if feedback else "accuracy"

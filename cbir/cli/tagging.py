@@ -1,5 +1,6 @@
 """The commands that tag pictures, and the demo."""
 
+import functools
 import io
 from collections import Counter
 from pathlib import Path
@@ -99,15 +100,18 @@ def tag(
     stem, count = Counter(Path(image).stem for image in images).most_common(1)[0]
     if imageclef and count > 1:
         raise UsageError(f"an ImageCLEF run names each id once, but {count} images are called {stem!r}")
-    answers = collection_at(index, jobs).tag_many(
-        images,
+    tag_many = functools.partial(
+        collection_at(index, jobs).tag_many,
         captions=captions,
         method=method,
-        threshold=threshold,
-        top=top,
         learner=learner,
         features=features,
     )
+    answers = tag_many(images, threshold=threshold, top=top)
+    if imageclef and (bare := [at for at, tags in enumerate(answers) if tags == []]):
+        # The official checker rejects a row with no concept.
+        for at, tags in zip(bare, tag_many([images[at] for at in bare], top=1), strict=True):
+            answers[at] = tags
     tagged = {
         image: tags for image, tags in zip(images, answers, strict=True) if not isinstance(tags, CbirError)
     }

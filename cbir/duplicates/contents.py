@@ -10,12 +10,14 @@ import numpy as np
 
 from cbir.errors import UsageError
 from cbir.images.files import Hash
+from cbir.images.files import identity as file_identity
 from cbir.images.sidecars import Folders
-from cbir.images.walk import IMAGE_SUFFIXES, RAW_SUFFIXES, VIDEO_SUFFIXES, absolute, as_folder, suffix_of
+from cbir.images.suffixes import IMAGE_SUFFIXES, RAW_SUFFIXES, VIDEO_SUFFIXES, suffix_of
+from cbir.images.walk import absolute, as_folder
 from cbir.store.files import File
 from cbir.store.labels import Labels
 from cbir.store.snapshot import Snapshot
-from etree.arrayfile import StrPath
+from etree.durable import StrPath
 from etree.jit import Array
 
 _COPY_IN_NAME = re.compile(r"(?<![a-z])(copy|kopie|copie|copia)(?![a-z])|\(\d+\)", re.IGNORECASE)
@@ -24,10 +26,9 @@ _COPY_IN_NAME = re.compile(r"(?<![a-z])(copy|kopie|copie|copia)(?![a-z])|\(\d+\)
 def identity(path: str | bytes) -> object:
     """Return what all names of one file share; None if it has gone meanwhile."""
     try:
-        status = os.stat(path)
+        return file_identity(path)
     except OSError:
         return None
-    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(os.fsencode(path))
 
 
 class Standing(NamedTuple):

@@ -20,7 +20,7 @@ from cbir.images.fingerprint import Fingerprint
 from cbir.images.sidecars import Folders
 from cbir.store.writer import Writer
 from cbir.work import Progress
-from etree.arrayfile import StrPath, replacing
+from etree.durable import StrPath, replacing
 
 SPARES = "spares.cbir"  # A scan passes over a folder of such a name, so that spares do not come back.
 _JOURNAL = "journal.json"

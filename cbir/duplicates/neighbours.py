@@ -17,7 +17,7 @@ from cbir.features.colour import THUMBNAIL_SIDE
 from cbir.features.vectors import unit_length
 from cbir.images.load import Picture, load
 from cbir.images.sheet import with_margins
-from cbir.images.walk import suffix_of
+from cbir.images.suffixes import suffix_of
 from cbir.store.columns import Column
 from cbir.store.files import File
 from cbir.work import Progress, in_batches

@@ -24,7 +24,7 @@ from cbir.store.files import File
 from cbir.store.labels import Labels
 from cbir.store.snapshot import Snapshot
 from cbir.work import Progress, in_batches
-from etree.arrayfile import StrPath
+from etree.durable import StrPath
 from etree.jit import Array
 
 

@@ -5,8 +5,8 @@ import os
 import shutil
 from pathlib import Path
 
-from cbir.images.files import hash_of, open_regular
-from etree.arrayfile import sync_folder
+from cbir.images.files import hash_of, is_same_file, open_regular
+from etree.durable import sync_file, sync_folder
 
 
 def _copy_across(source: Path, target: Path) -> None:
@@ -15,8 +15,7 @@ def _copy_across(source: Path, target: Path) -> None:
     try:
         with open_regular(source) as reading, draft.open("xb") as writing:
             shutil.copyfileobj(reading, writing)
-            writing.flush()
-            os.fsync(writing.fileno())
+            sync_file(writing)
         try:
             shutil.copystat(source, draft)
         except OSError:  # A memory card has no permissions to set.
@@ -37,7 +36,7 @@ def _rename(source: Path, target: Path) -> None:
 def are_twins(first: Path, second: Path) -> bool:
     """Say whether two different files have the same bytes, as halfway through a move across drives."""
     content = hash_of(first)
-    return content is not None and content == hash_of(second) and not first.samefile(second)
+    return content is not None and content == hash_of(second) and not is_same_file(first, second)
 
 
 def move(source: Path, target: Path) -> None:

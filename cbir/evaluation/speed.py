@@ -14,7 +14,7 @@ from cbir.evaluation.retrieval import check_counts
 from cbir.store.columns import Column
 from cbir.store.snapshot import Snapshot
 from cbir.work import Progress, Result
-from etree.arrayfile import StrPath
+from etree.durable import StrPath
 from etree.index import FlatIndex, TreeIndex
 from etree.jit import Array
 from etree.vectorfiles import read_vectors

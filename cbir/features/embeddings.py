@@ -14,7 +14,8 @@ from cbir.features.base import Feature
 from cbir.images.load import Picture
 from cbir.images.walk import absolute
 from cbir.text import decode
-from etree.arrayfile import DamagedFileError, StrPath, checked_dataset, map_dataset, open_mapped
+from etree.arrayfile import DamagedFileError, checked_dataset, map_dataset, open_mapped
+from etree.durable import StrPath
 from etree.jit import Array
 from etree.vectorfiles import read_vectors
 
@@ -69,7 +70,7 @@ def _read_version(file: Path, *modified: int) -> tuple[Array, dict[bytes, int]]:
         try:
             names = list(filter(str.strip, decode(listing.read_bytes()).splitlines()))
         except CbirError as error:
-            raise DamagedFileError(f"{listing}: {error}") from error
+            raise DamagedFileError(f"{listing} is not text in a known encoding; save it as UTF-8") from error
     if vectors.ndim != 2 or not vectors.size or len(vectors) != len(names):
         raise DamagedFileError(f"{file} has {len(names)} paths, but vectors of the shape {vectors.shape}")
     if any("\0" in name for name in names):

@@ -1,5 +1,6 @@
 """Any Hugging Face image model as a feature."""
 
+import contextlib
 import os
 import threading
 from collections.abc import Sequence
@@ -26,6 +27,12 @@ class _Loaded(NamedTuple):
 
 
 _loaded: dict[tuple[str, str | None], _Loaded] = {}
+_accelerator = threading.Lock()
+
+
+def _turn_on(device: Any) -> contextlib.AbstractContextManager[Any]:
+    """Apple's accelerator crashes under two threads."""
+    return _accelerator if device.type == "mps" else contextlib.nullcontext()
 
 
 def _load(model: str, revision: str | None) -> _Loaded:
@@ -87,7 +94,7 @@ class Neural(Feature):
         inputs = processor(
             images=[Image.fromarray(picture.pixels) for picture in pictures], return_tensors="pt"
         )
-        with torch.inference_mode():
+        with _turn_on(network.device), torch.inference_mode():
             return _pooled(getattr(network, "get_image_features", network)(**inputs.to(network.device)))
 
     def embed_text(self, texts: Sequence[str]) -> list[Array] | None:
@@ -99,5 +106,5 @@ class Neural(Feature):
         inputs = tokenizer(
             list(texts), padding="max_length", max_length=length, truncation=True, return_tensors="pt"
         )
-        with torch.inference_mode():
+        with _turn_on(network.device), torch.inference_mode():
             return _pooled(network.get_text_features(**inputs.to(network.device)))

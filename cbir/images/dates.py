@@ -8,6 +8,8 @@ from datetime import datetime
 
 from PIL import ExifTags, Image
 
+from cbir.images.keywords import xmp_packet
+
 _DATE = re.compile(r"\s*(\d{4})[-:/](\d\d)[-:/](\d\d)(?:[ T](\d\d):(\d\d)(?::(\d\d))?)?", re.ASCII)
 # XMP writes a property as an attribute or as an element.
 _XMP_DATES = [
@@ -24,8 +26,8 @@ def _recorded_dates(image: Image.Image) -> Iterator[object]:
         camera = exif.get_ifd(ExifTags.IFD.Exif)
     yield camera.get(ExifTags.Base.DateTimeOriginal)
     yield exif.get(ExifTags.Base.DateTimeOriginal)  # Some programs put it a level too high.
-    if isinstance(packet := image.info.get("xmp"), bytes):
-        yield from (found[1].decode("latin-1") for pattern in _XMP_DATES if (found := pattern.search(packet)))
+    packet = xmp_packet(image)
+    yield from (found[1].decode("latin-1") for pattern in _XMP_DATES if (found := pattern.search(packet)))
     yield camera.get(ExifTags.Base.DateTimeDigitized)
     yield exif.get(ExifTags.Base.DateTime)  # Of the last edit, but all that some phones write.
 

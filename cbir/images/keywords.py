@@ -1,14 +1,24 @@
 """The keywords that photo managers embed in a file."""
 
-from xml.etree import ElementTree
+import contextlib
 
 from PIL import Image, IptcImagePlugin
 
 from cbir.errors import CbirError
+from cbir.images.xmp import keywords_in
 from cbir.text import decode
 
-_XMP_KEYWORD = ".//{http://purl.org/dc/elements/1.1/}subject//{*}li"
 _IPTC_KEYWORDS = (2, 25)
+
+
+def xmp_packet(image: Image.Image) -> bytes:
+    """Return a picture's XMP, or nothing."""
+    if isinstance(packet := image.info.get("xmp"), bytes):
+        return packet
+    # ImageMagick puts it in a PNG's text, as a name, a length, and then lines of hexadecimal.
+    with contextlib.suppress(ValueError):
+        return bytes.fromhex("".join(str(image.info.get("Raw profile type xmp", "")).split()[2:]))
+    return b""
 
 
 def embedded_keywords(image: Image.Image) -> tuple[str, ...]:
@@ -17,14 +27,10 @@ def embedded_keywords(image: Image.Image) -> tuple[str, ...]:
 
 
 def _from_xmp(image: Image.Image) -> tuple[str, ...]:
-    packet = image.info.get("xmp")
-    if not isinstance(packet, bytes) or b"subject" not in packet:
-        return ()
     try:
-        root = ElementTree.fromstring(packet.rstrip(b"\0"))
-    except (ElementTree.ParseError, ValueError, LookupError):  # It costs the keywords only.
+        return tuple(keywords_in(xmp_packet(image)))
+    except CbirError:  # It costs the keywords only.
         return ()
-    return tuple(item.text for item in root.iterfind(_XMP_KEYWORD) if item.text)
 
 
 def _from_iptc(image: Image.Image) -> tuple[str, ...]:
@@ -33,6 +39,6 @@ def _from_iptc(image: Image.Image) -> tuple[str, ...]:
         if not found:
             return ()
         joined = b"\n".join(filter(None, found)) if isinstance(found, list) else found
-        return tuple(decode(joined).split("\n"))
+        return tuple(decode(joined, only_usual=True).split("\n"))
     except (CbirError, SyntaxError, OSError, ValueError, LookupError, TypeError):
         return ()

@@ -17,9 +17,12 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.TiffImagePlugin import TiffImageFile
 
 from cbir.errors import CbirError, ImageError, UsageError, import_extra
+from cbir.images import unended
 from cbir.images.dates import date_taken
 from cbir.images.files import open_regular
 from cbir.images.keywords import embedded_keywords
+from cbir.images.memory import reduced_if_huge, room_for
+from cbir.images.raw import RAW_FORMAT, is_raw, read_raw
 from cbir.images.tone import from_array, to_srgb, without_depth, without_transparency
 from etree.jit import Array
 
@@ -33,6 +36,7 @@ Source = str | os.PathLike[str] | bytes | Image.Image | Array
 _COMMON_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM")
 _OTHER_FORMATS = ("WEBP", "TIFF", "AVIF", "JPEG2000", "PSD", "ICO", "QOI")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_JXL_STARTS = (b"\xff\x0a", b"\0\0\0\x0cJXL ")
 _FIRST_DICOM_GROUPS = (b"\x02\0", b"\x08\0")  # Older archives write no preamble.
 _DICOM_UID_ROOT = b"1.2.840.10008."
 _T = Image.Transpose
@@ -133,11 +137,24 @@ def load_file(
     if n_bytes > MAX_FILE_BYTES:
         raise ImageError(f"the file is over the limit of {MAX_FILE_BYTES >> 30} GiB")
     with as_image_errors():
-        image = open_image(file)
-        full_size, has_more_frames = image.size, _has_more_frames(image)
-        drafted = image.draft(None, _scaled_to(full_size, budget / _share_in_box(image, box)))
-        check_size(*image.size)
+        try:
+            return _decoded(file, path, budget, box)
+        except OSError:
+            file.seek(0)
+            is_jpeg = file.read(len(unended.START)) == unended.START
+            if not (mended := is_jpeg and unended.with_end_marker(unended.START + file.read())):
+                raise
+            return _decoded(io.BytesIO(mended), path, budget, box)
+
+
+def _decoded(file: IO[bytes], path: str | None, budget: int, box: Box | None) -> Picture:
+    image = open_image(file)
+    full_size, has_more_frames = image.size, _has_more_frames(image)
+    drafted = image.draft(None, _scaled_to(full_size, budget / _share_in_box(image, box)))
+    check_size(*image.size)
+    with room_for(image.width * image.height):
         picture = _picture(image, full_size if drafted else None, path, budget, box)
+        del image  # Before the room is given to another.
     return dataclasses.replace(picture, has_more_frames=True) if has_more_frames else picture
 
 
@@ -197,10 +214,15 @@ def open_image(file: IO[bytes]) -> Image.Image:
         from cbir.images.dicom import read_dicom
 
         return read_dicom(file, check_size)
+    if is_raw(file, head):
+        return read_raw(file, head)
     formats: tuple[str, ...] = _COMMON_FORMATS + _OTHER_FORMATS
     if head[8:12] in _HEIF_BRANDS and b"avif" not in head[:40]:
         _register_heif()
         formats = ("HEIF",)
+    elif head.startswith(_JXL_STARTS):
+        import_extra("pillow_jxl", "jxl", "JPEG XL")
+        formats = ("JXL",)
     try:
         image = Image.open(file, formats=formats)
     except UnidentifiedImageError as error:
@@ -225,7 +247,7 @@ def _share_in_box(image: Image.Image, box: Box | None) -> float:
     if not box:
         return 1
     # Of the formats that `draft` shrinks, only JPEG is still to be turned. Asking a PNG would decode it.
-    sideways = image.format in ("JPEG", "MPO") and orientation_of(image) in _SIDEWAYS
+    sideways = image.format in ("JPEG", "MPO", RAW_FORMAT) and orientation_of(image) in _SIDEWAYS
     left, top, right, bottom = _clipped(box, image.size[::-1] if sideways else image.size)
     return (right - left) * (bottom - top) / (image.width * image.height)
 
@@ -239,7 +261,7 @@ def _picture(
         raise ImageError("the picture has no pixels")
     profile, keywords, taken = image.info.get("icc_profile"), embedded_keywords(image), date_taken(image)
     orientation, size = orientation_of(image), full_size or image.size
-    image = without_depth(image)
+    image = without_depth(image if box else reduced_if_huge(image))
     if orientation in UPRIGHT:
         image = image.transpose(UPRIGHT[orientation])
         size = size[::-1] if orientation in _SIDEWAYS else size

@@ -14,13 +14,15 @@ from PIL.JpegImagePlugin import JpegImageFile, get_sampling
 from cbir.errors import ImageError
 from cbir.images.files import Hash, content_hash, open_regular
 from cbir.images.load import MAX_FILE_BYTES, UPRIGHT, as_image_errors, check_size, open_image, orientation_of
+from cbir.images.raw import RAW_FORMAT
 from cbir.images.tone import changes_colours, to_srgb, without_depth
+from cbir.images.unended import first_scan
 from etree.jit import Array
 
 _PLAIN_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "HEIF", "JPEG2000", "QOI")
 _PLAIN_MODES = ("1", "L", "LA", "P", "PA", "RGB", "RGBA")
 _VIDEO_INSIDE = re.compile(rb"ftyp(?:mp4|iso|qt  |avc1|M4V|3gp)")
-_START_OF_SCAN, _END_OF_IMAGE = 0xDA, b"\xff\xd9"
+_END_OF_IMAGE = b"\xff\xd9"
 _HARMLESS_TRAILER = 1024  # Bytes of padding, or a phone's note of the time zone.
 _PNG_DEPTH = 24  # Where its header gives the bits of a sample.
 _CHROMA_STEPS = {1: (2, 1), 2: (2, 2)}  # By Pillow's number for the subsampling.
@@ -58,10 +60,7 @@ class Frame:
 
 def _trailer_length(content: bytes) -> int:
     """Count the bytes after a JPEG's picture. Earlier segments can hold a preview, with its own end."""
-    at = 2
-    while content[at : at + 1] == b"\xff" and content[at + 1] != _START_OF_SCAN:
-        at += 2 + int.from_bytes(content[at + 2 : at + 4], "big")
-    end = content.find(_END_OF_IMAGE, at)
+    end = content.find(_END_OF_IMAGE, first_scan(content))
     return len(content[end + 2 :].strip(b"\0\xff")) if end >= 0 else 0
 
 
@@ -72,7 +71,7 @@ def _is_lossy(image: Image.Image, content: bytes) -> bool:
         return True
     # A full palette suggests that there were more colours.
     is_quantised = image.mode == "P" and len(image.getpalette() or ()) > 3 * 128
-    return is_quantised or image.format in ("JPEG", "MPO", "AVIF", "HEIF", "JPEG2000")
+    return is_quantised or image.format in ("JPEG", "MPO", "AVIF", "HEIF", "JPEG2000", "JXL")
 
 
 def _encoding(image: Image.Image, content: bytes) -> Encoding:
@@ -129,6 +128,8 @@ class Original:
         with as_image_errors():
             image = self._open()
             check_size(*image.size)
+            if image.format == RAW_FORMAT:
+                raise ImageError("its preview does not stand for all that it holds")
             self.encoding = _encoding(image, self._content)
             self.holds_more = _holds_more(image, self._content)
             self.n_frames: int = 1 if image.format in ("MPO", "PSD") else getattr(image, "n_frames", 1)

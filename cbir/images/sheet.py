@@ -12,7 +12,7 @@ from cbir.errors import CbirError, UsageError
 from cbir.images.load import Box, Picture
 from cbir.images.video import picture_at
 from cbir.text import printable
-from etree.arrayfile import replacing
+from etree.durable import replacing
 
 MAX_TILES = 2000
 _MARK = "Drawn by etree-cbir"

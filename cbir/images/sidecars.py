@@ -4,7 +4,7 @@ import functools
 import os
 from collections import defaultdict
 
-from cbir.images.walk import KNOWN_SUFFIXES, suffix_of
+from cbir.images.suffixes import KNOWN_SUFFIXES, suffix_of
 
 # Metadata and edits: XMP, Apple's adjustments, Google's exports, RawTherapee's and DxO's settings.
 SIDECAR_SUFFIXES = frozenset([b"xmp", b"aae", b"json", b"pp3", b"dop"])
@@ -12,6 +12,11 @@ SIDECAR_SUFFIXES = frozenset([b"xmp", b"aae", b"json", b"pp3", b"dop"])
 
 def _stem(name: bytes) -> bytes:
     return os.path.splitext(name)[0].lower()
+
+
+def xmp_names(path: bytes) -> list[bytes]:
+    """Return the two paths that a picture's XMP sidecar can have: a.xmp, and a.jpg.xmp."""
+    return list(dict.fromkeys([os.path.splitext(path)[0] + b".xmp", path + b".xmp"]))
 
 
 class Folders:

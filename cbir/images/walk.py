@@ -1,25 +1,22 @@
 """Finding the files that may be pictures."""
 
 import fnmatch
+import functools
 import os
 import re
 import stat
-from collections.abc import Container, Iterable, Iterator, Sequence
+import sys
+import unicodedata
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from cbir.errors import UsageError
-from cbir.images.files import Stamp
+from cbir.images.files import Stamp, identity, is_placeholder
 from cbir.images.load import is_picture
-from etree.arrayfile import StrPath
+from cbir.images.suffixes import KNOWN_SUFFIXES, VIDEO_SUFFIXES, suffix_of
+from etree.durable import StrPath
 
-IMAGE_SUFFIXES = frozenset(
-    b"jpg jpeg jpe jfif mpo png apng gif bmp dib webp avif tif tiff jp2 j2k jpx ppm pgm pbm pnm psd ico qoi"
-    b" heic heif hif dcm dicom".split()
-)
-VIDEO_SUFFIXES = frozenset(b"mp4 m4v mov mkv webm avi mpg mpeg mts m2ts wmv flv 3gp ogv".split())
-RAW_SUFFIXES = frozenset(b"cr2 cr3 nef arw dng orf raf rw2 pef srw".split())
-UNSUPPORTED_SUFFIXES = RAW_SUFFIXES | {b"jxl"}
-KNOWN_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES | UNSUPPORTED_SUFFIXES
 SEPARATOR = os.fsencode(os.sep)
 _SYSTEM_FOLDERS = frozenset(
     [
@@ -32,16 +29,42 @@ _SYSTEM_FOLDERS = frozenset(
         b"__macosx",
     ]
 )
+_PHOTOS_ORIGINALS = (b"originals", b"masters")  # The rest of an Apple Photos library is previews and caches.
+_IGNORES_CASE = sys.platform == "darwin"  # On Windows, `realpath` sees to it.
+_JUNCTION = 0xA0000003  # Windows' tag for a link to a folder that is no symlink.
 _TYPED_SUFFIX = re.compile(rb"[a-z][a-z0-9_~]{0,11}")
+
+
+@functools.lru_cache(maxsize=4096)
+def _as_listed(folder: bytes) -> bytes:
+    """Spell a folder as its parents list it. macOS opens it in any case and Unicode form."""
+    parent, name = os.path.split(folder)
+    if not name:
+        return folder
+
+    def folded(spelling: bytes) -> str:
+        return unicodedata.normalize("NFC", os.fsdecode(spelling)).casefold()
+
+    try:
+        names = os.listdir(parent := _as_listed(parent))
+    except OSError:
+        names = []
+    alike = (other for other in names if folded(other) == folded(name))
+    return os.path.join(parent, name if name in names else next(alike, name))
+
+
+def _real_folder(folder: bytes) -> bytes:
+    real = os.path.realpath(folder)
+    return _as_listed(real) if _IGNORES_CASE and os.path.isdir(real) else real
 
 
 def absolute(path: StrPath | bytes) -> bytes:
     """Return the one spelling of a path: links to folders are resolved, a link to a file is not."""
     full = os.path.expanduser(os.fsencode(path))
     if os.path.isdir(full):
-        return os.path.realpath(full)
+        return _real_folder(full)
     folder, name = os.path.split(full.rstrip(SEPARATOR))
-    return os.path.join(os.path.realpath(folder), name)
+    return os.path.join(_real_folder(folder), name)
 
 
 def as_folder(path: bytes) -> bytes:
@@ -49,16 +72,11 @@ def as_folder(path: bytes) -> bytes:
     return os.path.join(path, b"")
 
 
-def suffix_of(path: bytes) -> bytes:
-    """Return the lower-case extension without its dot; empty if there is none."""
-    name = path[path.rfind(SEPARATOR) + 1 :]
-    return name[name.rfind(b".") + 1 :].lower() if b"." in name else b""
-
-
 def _may_be_picture(name: bytes) -> bool:
     """Scanners write DICOM files with no extension, or with digits for one."""
     _, dot, suffix = name.lower().rpartition(b".")
-    return not dot or suffix in KNOWN_SUFFIXES or not _TYPED_SUFFIX.fullmatch(suffix)
+    is_likely = not dot or suffix in KNOWN_SUFFIXES or not _TYPED_SUFFIX.fullmatch(suffix)
+    return is_likely and not name.startswith(b"._")  # macOS keeps attributes in such files.
 
 
 class Exclusions:
@@ -89,76 +107,113 @@ class Found:
     files: dict[bytes, Stamp] = field(default_factory=dict)
     problems: dict[bytes, str] = field(default_factory=dict)
     linked_folders: list[bytes] = field(default_factory=list)  # Links, which were not followed.
+    placeholders: dict[bytes, Stamp] = field(default_factory=dict)  # Files that are only in the cloud.
+    sidecars: dict[bytes, bytes] = field(default_factory=dict)  # XMP files, by their paths in lower case.
 
 
-def _is_skipped_folder(name: bytes) -> bool:
-    return name.startswith(b".") or name.endswith(b".cbir") or name.lower() in _SYSTEM_FOLDERS
+def _is_skipped_folder(path: bytes) -> bool:
+    parent, name = os.path.split(path.lower())
+    if parent.endswith(b".photoslibrary"):
+        return name not in _PHOTOS_ORIGINALS
+    return name.startswith(b".") or name.endswith(b".cbir") or name in _SYSTEM_FOLDERS
 
 
 def is_reached(path: bytes, folders: Iterable[bytes]) -> bool:
     """Say whether a scan of one of the folders, which end in a separator, would list a file."""
-    routes = (path[len(folder) :].split(SEPARATOR) for folder in folders if path.startswith(folder))
-    return any(
-        _may_be_picture(names[-1]) and not any(map(_is_skipped_folder, names[:-1])) for names in routes
-    )
+    if not _may_be_picture(os.path.basename(path)):
+        return False
+    parents = map(os.fsencode, Path(os.fsdecode(path)).parents)
+    skipped = max(map(len, filter(_is_skipped_folder, parents)), default=0)
+    return any(path.startswith(folder) and len(folder) > skipped for folder in folders)
 
 
-def _walk(
-    root: bytes, exclusions: Exclusions, visited: set[bytes], found: Found
-) -> Iterator[tuple[bytes, bool]]:
-    """Yield each candidate file and whether it is a link. Links to folders are not followed."""
-    pending = [os.path.normpath(root)]
-    while pending:
-        folder = pending.pop()
-        if folder in visited:
-            continue
-        visited.add(folder)
+class _Walk:
+    """Lists folders into a `Found`. Of several paths to one file, a known one comes first, a link last."""
+
+    def __init__(self, exclusions: Exclusions, known: Container[bytes], avoid: bytes) -> None:
+        self.found, self._exclusions, self._known, self._visited = Found(), exclusions, known, {avoid}
+        self._by_inode: dict[tuple[int, int], bytes] = {}
+        self._by_identity: dict[object, bytes] = {}
+
+    def add_tree(self, root: bytes) -> None:
+        """Take in a folder and all that is below it. Links to folders are not followed."""
+        pending = [os.path.normpath(root)]
+        while pending:
+            folder = pending.pop()
+            if folder in self._visited:
+                continue
+            self._visited.add(folder)
+            try:
+                with os.scandir(folder) as entries:
+                    pending += [entry.path for entry in entries if self._add_entry(entry)]
+            except OSError as error:
+                self.found.problems[folder] = f"cannot list the folder: {error.strerror}"
+
+    def _add_entry(self, entry: os.DirEntry[bytes]) -> bool:
+        """Take in a file, or say that it is a folder to enter."""
+        path, name = entry.path, entry.name
+        if self._exclusions and self._exclusions.match(path):
+            return False
+        if entry.is_dir(follow_symlinks=False):
+            return self._is_entered(path, os.lstat(path))
+        if entry.is_symlink() and os.path.isdir(path):
+            self.found.linked_folders.append(path)
+        elif _may_be_picture(name):
+            self.add_file(path)
+        elif name.lower().endswith(b".xmp"):
+            self.found.sidecars[path.lower()] = path
+        elif name.endswith(b".icloud") and suffix_of(name.removesuffix(b".icloud")) in KNOWN_SUFFIXES:
+            self.found.placeholders[path] = Stamp(0, 0, 0, 0)  # As older versions of macOS leave one.
+        return False
+
+    def _is_entered(self, folder: bytes, status: os.stat_result) -> bool:
+        is_hidden = getattr(status, "st_file_attributes", 0) & stat.FILE_ATTRIBUTE_HIDDEN
+        if is_hidden or getattr(status, "st_flags", 0) & stat.UF_HIDDEN or _is_skipped_folder(folder):
+            return False
+        if getattr(status, "st_reparse_tag", 0) == _JUNCTION:
+            self.found.linked_folders.append(folder)
+            return False
+        return True
+
+    def add_file(self, path: bytes) -> None:
+        """Take in a path, if it is a regular file."""
         try:
-            with os.scandir(folder) as entries:
-                for entry in entries:
-                    if exclusions and exclusions.match(entry.path):
-                        continue
-                    if not entry.is_dir(follow_symlinks=False):
-                        is_link = entry.is_symlink()
-                        if is_link and os.path.isdir(entry.path):
-                            found.linked_folders.append(entry.path)
-                        elif _may_be_picture(entry.name):
-                            yield entry.path, is_link
-                    elif not _is_skipped_folder(entry.name):
-                        pending.append(entry.path)
+            status = os.stat(path)
+            if is_placeholder(status):
+                self.found.placeholders[path] = Stamp.of(status)
+            elif stat.S_ISREG(status.st_mode) and self._is_best_name(path, status):
+                self.found.files[path] = Stamp.of(status)
         except OSError as error:
-            found.problems[folder] = f"cannot list the folder: {error.strerror}"
+            self.found.problems[path] = "broken link" if os.path.islink(path) else str(error.strerror)
+
+    def _is_best_name(self, path: bytes, status: os.stat_result) -> bool:
+        """Say whether a path is the best one to its file so far, and drop a worse one."""
+        first = self._by_inode.setdefault((status.st_dev, status.st_ino), path)
+        if first == path:
+            return True
+        self._by_identity.setdefault(identity(first), first)
+        rival = self._by_identity.setdefault(key := identity(path, status), path)
+        best = self._by_identity[key] = min(
+            rival, path, key=lambda one: (one not in self._known, os.path.islink(one), one)
+        )
+        if rival != best:
+            self.found.files.pop(rival, None)
+        return best == path
 
 
 def find_files(
     roots: Iterable[bytes], exclusions: Exclusions, known: Container[bytes] = (), avoid: bytes = b""
 ) -> Found:
-    """Scan files and folders, but not the folder `avoid`.
-
-    Of several paths to one file, a `known` one is kept before others, and a link last.
-    """
-    found, visited = Found(), {avoid}
-    first_paths: dict[tuple[int, int], tuple[bytes, bool]] = {}
+    """Scan files and folders, but not the folder `avoid`. A file with several names is found once."""
+    walk = _Walk(exclusions, known, avoid)
     for root in roots:
-        listing = (
-            _walk(root, exclusions, visited, found) if os.path.isdir(root) else [(root, os.path.islink(root))]
-        )
-        for path, is_link in listing:
-            try:
-                status = os.stat(path)
-            except OSError as error:
-                found.problems[path] = "broken link" if is_link else str(error.strerror)
-                continue
-            if not stat.S_ISREG(status.st_mode):
-                continue
-            identity = (status.st_dev, status.st_ino)
-            if status.st_ino and (first := first_paths.get(identity)):
-                if (first[0] not in known, first[1], first[0]) <= (path not in known, is_link, path):
-                    continue
-                del found.files[first[0]]
-            first_paths[identity] = path, is_link
-            found.files[path] = Stamp.of(status)
-    return found
+        if os.path.isdir(root):
+            walk.add_tree(root)
+        else:
+            walk.add_file(root)
+            beside = (os.path.splitext(root)[0] + b".xmp", root + b".xmp")
+            walk.found.sidecars |= {path.lower(): path for path in beside if os.path.isfile(path)}
+    return walk.found
 
 
 def images_in(paths: Iterable[StrPath]) -> list[str]:
@@ -181,5 +236,5 @@ def is_other_file(path: bytes) -> bool:
 
 def _is_image(path: bytes) -> bool:
     if suffix_of(path) in KNOWN_SUFFIXES:
-        return suffix_of(path) in IMAGE_SUFFIXES and not os.path.basename(path).startswith(b"._")
+        return suffix_of(path) not in VIDEO_SUFFIXES
     return is_picture(path)

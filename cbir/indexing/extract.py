@@ -16,8 +16,8 @@ from cbir.features.base import Feature, extract_raws
 from cbir.images.files import Stamp, content_hash, open_regular
 from cbir.images.fingerprint import NO_PIXELS, Fingerprint, pixel_hash
 from cbir.images.load import NotAnImageError, Picture, load_file
+from cbir.images.suffixes import KNOWN_SUFFIXES, suffix_of
 from cbir.images.video import key_frames
-from cbir.images.walk import KNOWN_SUFFIXES, UNSUPPORTED_SUFFIXES, suffix_of
 from cbir.store.files import File, State
 from cbir.store.manifest import Segment
 from cbir.store.segments import Codec, SegmentReader, write_raws
@@ -100,8 +100,6 @@ class _Row:
 
 
 def _pictures(opened: IO[bytes], file: File, control: Control) -> Iterator[Picture]:
-    if (suffix := suffix_of(file.path)) in UNSUPPORTED_SUFFIXES:
-        raise ImageError(f"{suffix.decode().upper()} files are not supported; export them as JPEG or TIFF")
     if file.is_video:
         return key_frames(opened, file.name, control.keep_going)
     return iter([load_file(opened, file.name)])

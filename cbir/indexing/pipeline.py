@@ -15,7 +15,7 @@ from cbir.indexing.generation import is_due, renew
 from cbir.indexing.merge import Contents, contents_of, merge_segments
 from cbir.store.columns import codec_of
 from cbir.store.files import State
-from cbir.store.labels import MAX_LABEL_LENGTH, clean_labels
+from cbir.store.labels import clean_keywords
 from cbir.store.writer import Writer
 from cbir.work import Progress, Workers
 from etree.jit import Array
@@ -193,5 +193,5 @@ class Pipeline:
         for outcome in read:
             catalogue.set_reason(outcome.file.id, outcome.reason)
             if outcome.keywords:
-                keywords = clean_labels(word for word in outcome.keywords if len(word) <= MAX_LABEL_LENGTH)
+                keywords = clean_keywords(outcome.keywords)
                 self.keywords[outcome.file.id] = self._writer.keywords[outcome.file.id] = keywords

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from cbir.images.files import Hash, Stamp
+from cbir.images.files import Hash, Stamp, is_same_file
 from cbir.indexing.scan import Scan
 from cbir.store.catalogue import Catalogue
 from cbir.store.files import File, State
@@ -29,6 +29,7 @@ class Plan:
     touched: list[File] = field(default_factory=list)  # As they will be recorded, at their old paths.
     moved: list[File] = field(default_factory=list)  # Likewise, at new ones.
     new: dict[bytes, Stamp] = field(default_factory=dict)
+    origins: list[File] = field(default_factory=list)  # The moved ones, as they were recorded.
     gone: list[File] = field(default_factory=list)  # As they were recorded.
 
     def alters(self, catalogue: Catalogue) -> bool:
@@ -52,7 +53,7 @@ def _without_links(arrivals: dict[bytes, Stamp], elsewhere: Iterable[File]) -> d
     for file in elsewhere:
         try:
             twin = by_inode.get(Stamp.of(os.stat(file.path)).inode)
-            if twin and os.path.samefile(file.path, twin):
+            if twin and is_same_file(file.path, twin):
                 links.add(twin)
         except OSError:
             continue
@@ -95,9 +96,31 @@ def _found_again(file: File, path: bytes, stamp: Stamp) -> File:
     return file._replace(path=path, stamp=stamp, missing=False, state=state)
 
 
+def _as_long_and_as_old(catalogue: Catalogue, stamps: dict[bytes, Stamp]) -> list[File]:
+    """Return the files at some paths, with their new stamps, that have kept their length and their date."""
+    files = catalogue.files([catalogue.holders[path] for path in stamps if path in catalogue.holders])
+    alike = (file for file in files if file.stamp.resembles(stamps[file.path]))
+    return [file._replace(stamp=stamps[file.path], missing=False) for file in alike]
+
+
+def _in_the_cloud(catalogue: Catalogue, placeholders: dict[bytes, Stamp]) -> list[int]:
+    """An indexed picture stays searchable when its content is taken off this computer."""
+    return [file.id for file in _as_long_and_as_old(catalogue, placeholders)]
+
+
+def _carried_along(catalogue: Catalogue, arrivals: dict[bytes, Stamp]) -> list[File]:
+    """Another computer shows other inodes and change times for the same files, which need no reading."""
+    return _as_long_and_as_old(catalogue, arrivals) if catalogue.was_relocated else []
+
+
 def make_plan(catalogue: Catalogue, scan: Scan, hash_files: HashFiles) -> Plan:
     """Work out what happened to each file."""
     same, arrivals = catalogue.compare(scan.found.files)
+    same += _in_the_cloud(catalogue, scan.found.placeholders)
+    carried = _carried_along(catalogue, arrivals)
+    for file in carried:
+        same.append(file.id)
+        del arrivals[file.path]
     leavers, staying = _leavers(
         catalogue, np.setdiff1d(catalogue.ids(), same, assume_unique=True), scan, arrivals
     )
@@ -105,7 +128,7 @@ def make_plan(catalogue: Catalogue, scan: Scan, hash_files: HashFiles) -> Plan:
     destinations = _destinations(leavers, arrivals, hash_files)
     unexplained = arrivals.keys() - destinations.values()
 
-    plan = Plan(same)
+    plan = Plan(same, touched=carried)
     for file in leavers:
         path = destinations.get(file.id)
         is_rewritten = file.path in unexplained and catalogue.holders[file.path] == file.id
@@ -124,6 +147,8 @@ def make_plan(catalogue: Catalogue, scan: Scan, hash_files: HashFiles) -> Plan:
             (plan.touched if path == file.path else plan.moved).append(
                 _found_again(file, path, arrivals[path])
             )
+    moved = {file.id for file in plan.moved}
+    plan.origins = [file for file in leavers if file.id in moved]
     placed = {file.path for file in plan.touched + plan.moved}
     plan.new = {path: arrivals[path] for path in sorted(arrivals.keys() - placed)}
     return plan

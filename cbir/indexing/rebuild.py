@@ -22,7 +22,7 @@ from cbir.store.manifest import LABELS, DamagedManifestError, Manifest
 from cbir.store.snapshot import load_catalogue
 from cbir.store.writer import Writer, sweep, write_lock
 from cbir.work import Progress, Workers
-from etree.arrayfile import StrPath
+from etree.durable import StrPath
 
 
 def _salvaged_manifest(folder: Path) -> Manifest:
@@ -91,7 +91,7 @@ def rebuild(
             refuse_absent_folders(old, "rebuild")
         try:
             draft = old.draft(_features(old, features))
-            update = Update(draft, paths, [], n_jobs, progress)
+            update = Update(draft, paths, {}, n_jobs, progress)
             report = update.run(workers, before=old.snapshot())
             if not force:
                 _refuse_losses(old.catalogue, draft.catalogue)

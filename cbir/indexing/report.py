@@ -26,6 +26,10 @@ class UpdateReport:
     reasons: dict[str, str] = field(default_factory=dict)  # Why each skipped path was skipped.
     unmatched: list[str] = field(default_factory=list)  # The label file's rows that match no image.
     absent: list[str] = field(default_factory=list)  # Known folders that are not there now.
+    placeholders: int = 0  # Files that are only in the cloud, and were not downloaded.
+    label_files: dict[str, str] = field(default_factory=dict)  # Which columns of each gave what.
+    commonest: dict[str, int] = field(default_factory=dict)  # Labels in those files, with their rows.
+    lookalike_labels: dict[str, str] = field(default_factory=dict)  # New ones that differ from these by case.
     aside: list[str] = field(default_factory=list)  # Paths that lost their labelled picture to another.
 
 

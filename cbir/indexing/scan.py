@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from cbir.errors import UsageError
 from cbir.images.walk import SEPARATOR, Exclusions, Found, absolute, as_folder, find_files, is_reached
 from cbir.store.writer import Writer
-from etree.arrayfile import StrPath
+from etree.durable import StrPath
 
 NO_PATHS = "name a folder or an image to index"
 

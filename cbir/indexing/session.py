@@ -14,7 +14,7 @@ from cbir.store.catalogue import Catalogue
 from cbir.store.feature_state import FeatureState
 from cbir.store.manifest import Manifest, is_vacant
 from cbir.store.writer import Writer, create_store, sweep, write_lock
-from etree.arrayfile import StrPath
+from etree.durable import StrPath
 
 OwnFeatures = Mapping[str, Feature]
 

@@ -1,7 +1,8 @@
 """An update, in a straight line: scan, plan, extract, settle identities, attach labels, commit."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -13,20 +14,22 @@ from cbir.indexing.pipeline import Pipeline, lacking_a_feature, unfinished
 from cbir.indexing.plan import Plan, make_plan
 from cbir.indexing.report import Tally, UpdateReport
 from cbir.indexing.scan import NO_PATHS, Scan, add_roots, known_roots, scan
+from cbir.indexing.sidecars import SidecarReader
 from cbir.indexing.succession import find_successions, pass_on_labels
 from cbir.labels.attach import attach_folder_names, attach_rows
-from cbir.labels.files import LabelRow
+from cbir.labels.files import LabelFile
 from cbir.store.files import File, State
 from cbir.store.info import kept_aside
-from cbir.store.labels import Labels
+from cbir.store.labels import Labels, differing_by_case
 from cbir.store.matching import copies_of
 from cbir.store.snapshot import Snapshot
 from cbir.store.writer import Writer
 from cbir.work import Progress, Workers, in_batches, threads
-from etree.arrayfile import StrPath
+from etree.durable import StrPath
 
 _NO_PICTURE = "not a picture; a label file goes after --labels"
 _UNSTEADY = "it changed while it was being read"
+_COMMONEST = 10
 _PASSES = 2  # A file that changes while it is read is scanned and read once more.
 
 
@@ -37,11 +40,14 @@ class Update:
         self,
         writer: Writer,
         paths: Sequence[StrPath],
-        label_rows: Sequence[LabelRow],
+        label_files: Mapping[str, LabelFile],
         n_jobs: int,
         progress: Progress,
     ) -> None:
-        self._writer, self._label_rows, self._n_jobs, self._progress = writer, label_rows, n_jobs, progress
+        self._writer, self._label_files, self._n_jobs, self._progress = writer, label_files, n_jobs, progress
+        self._label_rows = [row for file in label_files.values() for row in file.rows]
+        self._old_names = writer.labels().names_in_use() if label_files else []
+        self._sidecars = SidecarReader(writer)
         self._tally = Tally()
         self._arrivals: list[int] = []  # Files that have taken their paths since the last finished update.
         self._problems = {
@@ -92,8 +98,10 @@ class Update:
             is_altered |= self._survey()
             if is_altered or len(writer.catalogue.ids(State.INDEXED, is_new=True)):
                 self._settle(before, pipeline.keywords)
-                writer.commit()
                 is_altered = True
+            is_altered |= self._sidecars.read_changed(scanned, self._tally.seen, self._problems)
+            if is_altered:
+                writer.commit()
             report = self._report(scanned)
             if not writer.is_draft and (
                 is_altered or self._label_rows or writer.manifest.labels_from_folders
@@ -116,6 +124,7 @@ class Update:
 
     def _apply(self, plan: Plan) -> None:
         self._arrivals += [file.id for file in plan.moved]
+        self._sidecars.note_departures(plan)
         self._tally.note_plan(plan, plan.apply(self._writer), self._writer.catalogue)
 
     def _prepare_to_read(self) -> None:
@@ -185,5 +194,10 @@ class Update:
         problems = {os.fsdecode(path): reason for path, reason in scanned.found.problems.items()}
         report = self._tally.report(self._writer.catalogue, self._problems | problems)
         roots = set(map(os.path.normpath, self._writer.manifest.roots))
+        report.placeholders = len(scanned.found.placeholders)
+        report.label_files = {path: file.reading for path, file in self._label_files.items()}
+        counts = Counter(label for row in self._label_rows for label in row.labels or ())
+        report.commonest = dict(counts.most_common(_COMMONEST))
+        report.lookalike_labels = differing_by_case(counts, self._old_names)
         report.absent = [folder for folder in scanned.absent_folders() if folder in roots]
         return report

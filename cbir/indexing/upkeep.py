@@ -20,7 +20,7 @@ from cbir.store.matching import copies_of
 from cbir.store.snapshot import spellings
 from cbir.store.writer import Writer
 from cbir.work import Progress, threads
-from etree.arrayfile import StrPath
+from etree.durable import StrPath
 
 
 def _drop(writer: Writer, ids: Ids) -> int:

@@ -7,6 +7,7 @@ from typing import TextIO
 
 from cbir.errors import StoreError, UsageError
 from cbir.labels.files import replaced_name, write_label_table
+from cbir.retrieval.filters import known_labels
 from cbir.retrieval.query import Target, file_id_of
 from cbir.store.info import kept_aside
 from cbir.store.label_store import StoredLabels
@@ -38,6 +39,16 @@ def remove_labels(snapshot: Snapshot, labels: Labels, changes: Changes) -> None:
     """Take these labels off files."""
     given = _by_id(snapshot, changes).items()
     labels.assign({id_: [name for name in labels.of(id_) if name not in names] for id_, names in given})
+
+
+def rename_label(labels: Labels, old: str, new: str) -> int:
+    """Replace a label as an edit of the user's, which outlasts its sources; return how many had it."""
+    if len(olds := known_labels(old, labels)) != 1 or not (news := clean_labels(new)):
+        raise UsageError("name one label to rename, and what it becomes")
+    carriers = {file_id: names for file_id, names in labels.of_all().items() if olds[0] in names}
+    others = {file_id: [name for name in names if name != olds[0]] for file_id, names in carriers.items()}
+    labels.assign({file_id: list(dict.fromkeys(names + news)) for file_id, names in others.items()})
+    return len(carriers)
 
 
 def restore_labels(snapshot: Snapshot, labels: Labels, targets: Iterable[Target]) -> int:

@@ -1,33 +1,26 @@
-"""Label files: CSV and TSV, JSON Lines, and ImageCLEF concept lists."""
+"""Label files: from any of their forms to rows, and from rows to CSV."""
 
 import csv
-import io
-import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TextIO
 
 from cbir.errors import CbirError, UsageError
 from cbir.images.fingerprint import Fingerprint
+from cbir.labels.cells import as_text, find_separator, labels_in
+from cbir.labels.columns import Columns, LabelFormat, choose_columns, is_yes, with_synonyms_joined
+from cbir.labels.tables import MAX_FILE_BYTES, Table, read_table
 from cbir.store.label_store import StoredLabels
 from cbir.store.labels import Origin, clean_labels
-from cbir.text import decode, from_cell, to_cell
-from etree.arrayfile import StrPath
+from cbir.text import to_cell
+from etree.durable import StrPath
 
-MAX_FILE_BYTES = 512 << 20
-_COLUMNS = {
-    "path": ("path", "filepath", "file", "filename", "image", "imagepath", "imageid", "id", "name"),
-    "labels": ("labels", "label", "tags", "tag", "keywords", "cuis", "concepts", "class", "category"),
-    "caption": ("caption", "captions", "description", "text"),
-    "fingerprint": ("cbirfingerprint",),
-}
-_DELIMITERS = ",\t;|"
-_HEADER_LINES = 20
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_SHOWN_COLUMNS = 5
 _REPLACED = re.compile(r" \(replaced \d+\)\Z")
 
 
@@ -52,78 +45,16 @@ def replaced_name(path: str, number: int) -> str:
     return f"{path} (replaced {number})"
 
 
-def _find_columns(cells: Iterable[str]) -> dict[str, int] | None:
-    """Return where the known columns are, if these cells are a header."""
-    names = ["".join(filter(str.isalpha, cell.lower())) for cell in cells]
-    places = {
-        field: [names.index(alias) for alias in aliases if alias in names]
-        for field, aliases in _COLUMNS.items()
-    }
-    columns = {field: found[0] for field, found in places.items() if found}
-    if any(names.count(names[place]) > 1 for place in columns.values()) and len(columns) > 1:
-        raise CbirError("its header names a column twice")
-    return columns if "path" in columns and len(columns) > 1 else None
+class LabelFile(NamedTuple):
+    """A file's rows, and how it was read."""
+
+    rows: list[LabelRow]
+    reading: str  # Which columns gave what, for a person.
 
 
-def _layout(lines: list[str], bare_column: str) -> tuple[str, int, dict[str, int], int]:
-    """Return the delimiter, the lines before the data, the columns' places and their number."""
-    for number, line in enumerate(lines[:_HEADER_LINES]):
-        for delimiter in _DELIMITERS:
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            if columns := _find_columns(cells):
-                return delimiter, number + 1, columns, len(cells)
-    if "\t" in next(filter(str.strip, lines), ""):  # ImageCLEF's own files have no header.
-        return "\t", 0, {"path": 0, bare_column: 1}, 2
-    raise CbirError("it needs a header with the columns `path` and `labels` or `caption`")
-
-
-def _table_records(text: str, bare_column: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    lines = list(io.StringIO(text, newline=""))
-    delimiter, skipped, columns, width = _layout(lines, bare_column)
-    # With no header it is ImageCLEF's form, where a quote is an ordinary character.
-    quote = '"' if skipped else None
-    reader = csv.reader(
-        lines[skipped:], delimiter=delimiter, quotechar=quote, skipinitialspace=True, strict=True
-    )
-    header = lines[skipped - 1].strip() if skipped else None  # Joined files repeat it.
-    try:
-        for cells in reader:
-            number = skipped + reader.line_num
-            if delimiter == ";" and columns.get("labels") == width - 1:
-                cells[width - 1 :] = [";".join(cells[width - 1 :])]
-            if any(map(str.strip, cells[width:])):
-                raise CbirError(
-                    f"line {number} has more cells than the header; separate labels with `;`, "
-                    f"and quote text that holds {delimiter!r}"
-                )
-            cells += [""] * (width - len(cells))
-            if any(map(str.strip, cells)) and lines[number - 1].strip() != header:
-                yield number, {field: from_cell(cells[place]) for field, place in columns.items()}
-    except csv.Error as error:
-        raise CbirError(f"line {skipped + reader.line_num}: {error}; is a quote left open?") from error
-
-
-def _json_records(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    for number, line in enumerate(io.StringIO(text, newline=""), 1):
-        if line.strip():
-            try:
-                record = json.loads(line)
-            except (ValueError, RecursionError) as error:
-                raise CbirError(f"line {number} is not one JSON object: {error}") from error
-            if not isinstance(record, dict) or not (columns := _find_columns(record)):
-                raise CbirError(f"line {number} needs the fields `path` and `labels` or `caption`")
-            values = list(record.values())
-            yield number, {field: values[place] for field, place in columns.items()}
-
-
-def _label_text(label: Any) -> Any:
-    if isinstance(label, dict):  # As `cbir tag --json` prints it.
-        return label.get("label")
-    return str(label) if type(label) is int else label
-
-
-def _row(record: dict[str, Any], folder: str) -> LabelRow:
-    name, caption, labels = _label_text(record["path"]), record.get("caption"), record.get("labels")
+def _row(cells: list[Any], header: list[str], columns: Columns, separator: str, folder: str) -> LabelRow:
+    name = as_text(cells[columns.path])
+    caption = None if columns.caption is None else cells[columns.caption]
     if not isinstance(name, str) or not name.strip() or "\0" in name:
         raise CbirError("the path is missing or is not text")
     try:
@@ -132,14 +63,64 @@ def _row(record: dict[str, Any], folder: str) -> LabelRow:
         raise CbirError(f"no file can have the path {name!r}") from error
     if not isinstance(caption, str | None):
         raise CbirError("the caption is not text")
-    if "labels" in record:
-        labels = clean_labels(
-            map(_label_text, labels if isinstance(labels, list) else [] if labels is None else [labels])
-        )
-    fingerprint = Fingerprint.from_text(str(record.get("fingerprint") or ""))
+    labels = None
+    if any(cells[place] is not None for place in columns.lists + columns.flags):
+        listed = [label for place in columns.lists for label in labels_in(cells[place], separator)]
+        labels = clean_labels(listed + [header[place] for place in columns.flags if is_yes(cells[place])])
+    fingerprint = Fingerprint.from_text(
+        "" if columns.fingerprint is None else str(cells[columns.fingerprint] or "")
+    )
     return LabelRow(
         name, folder, labels, caption and caption.strip(), fingerprint if fingerprint.is_known else None
     )
+
+
+def _separator(table: Table, columns: Columns, form: LabelFormat) -> str:
+    if form.separator:
+        return form.separator
+    if columns.fingerprint is not None:  # An export.
+        return ";"
+    if table.header[columns.path] == "SourceFile":  # From exiftool, whose CSV joins a list with commas.
+        return ";" if table.has_lists else ","
+    is_numbered = len(columns.lists) > 1 and all(
+        any(map(str.isdigit, table.header[at])) for at in columns.lists
+    )
+    return (
+        ";"
+        if is_numbered
+        else find_separator([cell for place in columns.lists for cell in table.column(place)])
+    )
+
+
+def _reading(header: list[str], columns: Columns, separator: str) -> str:
+    def names(places: list[int]) -> str:
+        listed = ", ".join(repr(header[place].strip()) for place in places[:_SHOWN_COLUMNS])
+        return (
+            listed if len(places) <= _SHOWN_COLUMNS else f"{listed} and {len(places) - _SHOWN_COLUMNS} more"
+        )
+
+    parts = [f"paths from {names([columns.path])}"]
+    if columns.lists:
+        parts.append(
+            f"labels from {names(columns.lists)}" + (f", split at {separator!r}" if separator != ";" else "")
+        )
+    if columns.flags:
+        parts.append(f"a label for each of the columns {names(columns.flags)}")
+    if columns.caption is not None:
+        parts.append(f"captions from {names([columns.caption])}")
+    return "; ".join(parts)
+
+
+def _interpreted(table: Table, form: LabelFormat, folder: str) -> LabelFile:
+    table = with_synonyms_joined(table) if table.has_lists else table
+    columns, rows = choose_columns(table, form), []
+    separator = _separator(table, columns, form)
+    for number, cells in table.rows:
+        try:
+            rows.append(_row(cells, table.header, columns, separator, folder))
+        except CbirError as error:
+            raise CbirError(f"line {number}: {error}") from error
+    return LabelFile(rows, _reading(table.header, columns, separator))
 
 
 def _stored_rows(path: Path) -> list[LabelRow]:
@@ -154,30 +135,23 @@ def _stored_rows(path: Path) -> list[LabelRow]:
     return rows
 
 
-def read_label_file(path: StrPath, bare_column: str = "labels") -> list[LabelRow]:
-    """Read every row, or raise UsageError with the line that cannot be read.
+def read_label_file(path: StrPath, form: LabelFormat | None = None, bare_column: str = "labels") -> LabelFile:
+    """Read every row, or raise UsageError with the line that cannot be read or the option that is needed.
 
     `bare_column` says what follows the tab in a file that has no header.
     """
-    path = Path(path).expanduser()
+    path, form = Path(path).expanduser(), form or LabelFormat()
     try:
         with path.open("rb") as file:
             if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
                 raise CbirError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
             content = file.read()
         if content.startswith(_HDF5_SIGNATURE):
-            return _stored_rows(path)
-        text = decode(content).replace("\n\ufeff", "\n")  # Joined files keep their BOMs.
-        folder, rows = os.path.realpath(path.parent), []
-        records = _json_records(text) if text.lstrip().startswith("{") else _table_records(text, bare_column)
-        for number, record in records:
-            try:
-                rows.append(_row(record, folder))
-            except CbirError as error:
-                raise CbirError(f"line {number}: {error}") from error
+            return LabelFile(_stored_rows(path), "the labels of an index")
+        table = read_table(content, form.encoding, form.is_header, bare_column)
+        return _interpreted(table, form, os.path.realpath(path.parent))
     except (OSError, CbirError, csv.Error) as error:
         raise UsageError(f"cannot read the labels in {path}: {getattr(error, 'strerror', error)}") from error
-    return rows
 
 
 def write_label_table(

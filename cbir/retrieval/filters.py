@@ -19,7 +19,7 @@ from cbir.errors import UsageError
 from cbir.images.walk import as_folder
 from cbir.store.labels import Labels, clean_labels
 from cbir.store.snapshot import Snapshot, spellings
-from etree.arrayfile import StrPath
+from etree.durable import StrPath
 from etree.jit import Array
 
 Names = str | Sequence[str]

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from cbir.errors import CbirError, ImageError, NotIndexedError, UsageError
-from cbir.images.files import content_hash, hash_of
+from cbir.images.files import content_hash, hash_of, is_same_file
 from cbir.images.load import Box, Picture, Source, load
 from cbir.images.video import picture_at
 from cbir.store.columns import Column
 from cbir.store.snapshot import Snapshot
 from cbir.work import Progress, in_batches
-from etree.arrayfile import StrPath
+from etree.durable import StrPath
 from etree.jit import Array
 
 _TYPICAL_SAMPLE = 2048
@@ -62,7 +62,7 @@ def file_id_of(snapshot: Snapshot, target: Target, *, must_be_current: bool = Fa
             return file_id
     content = hash_of(path)
     for copy in snapshot.files(snapshot.copies(content)) if content else ():
-        if not copy.is_unchanged() or os.path.samefile(copy.path, path):
+        if not copy.is_unchanged() or is_same_file(copy.path, path):
             return copy.id
     if file_id is None:
         raise NotIndexedError(target)

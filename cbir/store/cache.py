@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from cbir.store.manifest import CACHE
-from etree.arrayfile import Arrays, DamagedFileError, read_arrays, replacing, write_arrays
+from etree.arrayfile import Arrays, DamagedFileError, read_arrays, write_arrays
+from etree.durable import replacing
 from etree.jit import Array, aligned_copy
 
 _KEPT = 4  # Of each kind.

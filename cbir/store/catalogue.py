@@ -136,6 +136,10 @@ class Catalogue:
         """Return the ids of the files that are one of these numbers of bytes long."""
         return self._ids[np.isin(self._records["bytes"], list(sizes))]
 
+    def with_sidecars(self) -> Array:
+        """Return the ids of the files that had a sidecar."""
+        return self._ids[self._records["sidecars"] != 0]
+
     def fingerprints(self, ids: Ids) -> Array:
         """Return each file's fingerprint as three numbers."""
         positions = self._positions(ids)
@@ -273,7 +277,9 @@ class Catalogue:
         rows = np.flatnonzero(self.rows_of(list(successors.values())))
         old_ids = {new_id: old_id for old_id, new_id in successors.items()}
         self.owners[rows] = [old_ids[new_id] for new_id in self.owners[rows].tolist()]
-        self.put([file._replace(id=old_ids[file.id]) for file in new])
+        self.put(
+            [file._replace(id=was.id, sidecars=was.sidecars) for was, file in zip(old, new, strict=True)]
+        )
         self.drop(list(old_ids))
 
     def release_rows(self, ids: Ids) -> None:

@@ -11,8 +11,8 @@ from cbir.errors import CbirError
 from cbir.images.files import Stamp, hash_of
 from cbir.images.fingerprint import Fingerprint, pixel_hash
 from cbir.images.load import Box, load, read_date
+from cbir.images.suffixes import VIDEO_SUFFIXES, suffix_of
 from cbir.images.video import video_date
-from cbir.images.walk import VIDEO_SUFFIXES, suffix_of
 
 _EPOCH, _SECOND = datetime(1970, 1, 1), timedelta(seconds=1)
 
@@ -31,6 +31,7 @@ DATASETS = {
     "has_more_frames": ("?", "has_more_frames"),
     "surveyed": ("?", "surveyed"),
     "is_new": ("?", "is_new"),
+    "sidecars": ("i8", "sidecars"),
 }
 RECORD = np.dtype([(name, dtype) for dtype, *names in DATASETS.values() for name in names], align=True)
 
@@ -68,6 +69,7 @@ class File(NamedTuple):
     has_more_frames: bool = False
     surveyed: bool = True  # Unset if it was indexed in format 1, which lacks the date and the pixels' hash.
     is_new: bool = False  # Set until it is known whether this is a missing file in a new form.
+    sidecars: int = 0  # Stands for the stamps of its XMP sidecars when they were read; 0 for none.
 
     @property
     def name(self) -> str:
@@ -115,7 +117,7 @@ class File(NamedTuple):
         """Return the fields of `RECORD`."""
         identity = (self.id, *self.stamp, *self.fingerprint.content, self.fingerprint.pixels)
         date = (clock_seconds(self.taken) if self.taken else 0, self.taken is not None)
-        flags = (self.has_more_frames, self.surveyed, self.is_new)
+        flags = (self.has_more_frames, self.surveyed, self.is_new, self.sidecars)
         return (*identity, int(self.state), self.missing, *self.size, *self.region, *date, *flags)
 
     @classmethod

@@ -55,7 +55,7 @@ def migrate_catalogue(arrays: Arrays) -> Arrays:
     """Add the columns that only reading a file can fill, with `surveyed` unset."""
     count = len(arrays["files/id"])
     migrated = dict(arrays)
-    for name in ("pixels", "taken", "has_date", "has_more_frames", "surveyed", "is_new"):
+    for name in ("pixels", "taken", "has_date", "has_more_frames", "surveyed", "is_new", "sidecars"):
         migrated[f"files/{name}"] = np.zeros(count, np.int64)
     # A photo that was damaged and then restored could be left as skipped. It gets another try.
     was_readable = (arrays["files/state"] == _SKIPPED) & arrays["files/hash"].any(axis=1)

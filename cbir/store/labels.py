@@ -25,6 +25,7 @@ class Origin(enum.IntEnum):
     EMBEDDED = 2
     USER = 3
     REJECTED = 4  # Taken off by the user, whatever the other origins say.
+    SIDECAR = 5
 
 
 def clean_label(label: str) -> str:
@@ -41,6 +42,19 @@ def clean_labels(labels: Iterable[str] | str) -> list[str]:
     listed = [labels] if isinstance(labels, str) else labels
     parts = (part for label in listed for part in (label.split(";") if isinstance(label, str) else [label]))
     return list(dict.fromkeys(filter(None, map(clean_label, parts))))
+
+
+def clean_keywords(keywords: Iterable[str]) -> list[str]:
+    """Return the labels among a file's keywords. One that is too long is passed over, not refused."""
+    return clean_labels(word for word in keywords if len(word) <= MAX_LABEL_LENGTH)
+
+
+def differing_by_case(names: Iterable[str], known: Iterable[str]) -> dict[str, str]:
+    """Return each new name that differs from a known one, or from an earlier new one, only by case."""
+    exact = set(known)
+    spellings = {name.casefold(): name for name in sorted(exact)}
+    firsts = {name: spellings.setdefault(name.casefold(), name) for name in names if name not in exact}
+    return {name: first for name, first in firsts.items() if name != first}
 
 
 class Labels:
@@ -77,9 +91,15 @@ class Labels:
         """Return the ids of which anything is recorded."""
         return np.union1d(self.records[:, _FILE], np.fromiter(self.captions, np.int64))
 
+    def names_in_use(self) -> list[str]:
+        """Return the labels that some picture has."""
+        return [self.names[number] for number in np.unique(self._in_force[1]).tolist()]
+
     def chosen(self) -> Array:
         """Return the ids that have labels from a label file or the user, some more than once."""
-        return self.records[~np.isin(self.records[:, _ORIGIN], [Origin.FOLDER, Origin.EMBEDDED]), _FILE]
+        return self.records[
+            ~np.isin(self.records[:, _ORIGIN], [Origin.FOLDER, Origin.EMBEDDED, Origin.SIDECAR]), _FILE
+        ]
 
     def with_keywords(self) -> set[int]:
         """Return the ids that have embedded keywords."""

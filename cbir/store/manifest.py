@@ -14,7 +14,8 @@ from typing import Any, Self, get_args, get_origin
 from cbir.errors import StoreError
 from cbir.store import format1
 from cbir.store.feature_state import FeatureState
-from etree.arrayfile import replacing
+from cbir.store.foreign import native
+from etree.durable import patiently, replacing
 
 FORMAT = 2
 MANIFEST = "manifest.json"
@@ -107,6 +108,9 @@ class Manifest:
             content["features"] = {name: FeatureState(**state) for name, state in content["features"].items()}
             manifest = cls(**content, format=version)
             manifest._check()
+            manifest.home, *manifest.roots = (
+                os.fsdecode(native(os.fsencode(path))) for path in (manifest.home, *manifest.roots)
+            )
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             if not _holds_data(folder):
                 raise StoreError(f"{folder} is not an index") from error
@@ -169,7 +173,7 @@ def _checksum(content: dict[str, Any]) -> int:
 def read_manifest(folder: Path) -> bytes:
     """Return the manifest's text, which differs after every commit that changes anything."""
     try:
-        with (folder / MANIFEST).open("rb") as file:
+        with patiently(lambda: (folder / MANIFEST).open("rb")) as file:
             return file.read(min(os.fstat(file.fileno()).st_size, _MOST_BYTES))
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
         if not folder.exists():

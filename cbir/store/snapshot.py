@@ -11,7 +11,7 @@ import numpy as np
 from cbir.errors import StoreError, UsageError
 from cbir.features.base import Feature
 from cbir.features.registry import THUMBNAIL, listed
-from cbir.images.files import Hash, hash_of
+from cbir.images.files import Hash, hash_of, is_same_file
 from cbir.images.walk import absolute
 from cbir.store.catalogue import Catalogue, Ids
 from cbir.store.columns import Column, dense, open_columns, open_segments
@@ -20,7 +20,7 @@ from cbir.store.files import File
 from cbir.store.manifest import DATA, Manifest
 from cbir.store.relocation import behind_links, moved_with_index, relocate
 from cbir.store.segments import SegmentReader
-from etree.arrayfile import StrPath
+from etree.durable import StrPath
 from etree.jit import Array
 
 _SAMPLE_ROWS = 512  # Enough to place the 98th percentile of a query's scores.
@@ -188,6 +188,6 @@ class Snapshot:
             return own, copies
         # A file that has left its indexed path has moved here, as the next update will find.
         is_same = [
-            not os.path.exists(file.path) or os.path.samefile(file.path, path) for file in self.files(copies)
+            not os.path.exists(file.path) or is_same_file(file.path, path) for file in self.files(copies)
         ]
         return copies[np.array(is_same, bool)], copies

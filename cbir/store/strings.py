@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from cbir.store.foreign import all_native
 from etree.arrayfile import Arrays, expect_offsets
 from etree.jit import Array
 
@@ -29,8 +30,8 @@ def pack_paths(paths: Iterable[bytes]) -> Array:
 
 
 def unpack_paths(array: Array) -> list[bytes]:
-    """Undo `pack_paths`."""
-    return array.tobytes().split(b"\0")[:-1]
+    """Undo `pack_paths`, whichever system did it."""
+    return all_native(array.tobytes().split(b"\0")[:-1])
 
 
 def pack_texts(name: str, texts: dict[int, str]) -> Arrays:

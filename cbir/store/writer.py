@@ -107,6 +107,7 @@ class Writer:
         self.folder, self.manifest, self.catalogue, self.is_draft = folder, manifest, catalogue, is_draft
         self.own_features = dict(own_features)
         self.keywords: dict[int, list[str]] = {}  # Embedded ones, for the next commit to save.
+        self.sidecar_keywords: dict[int, list[str]] = {}  # Likewise.
         self._files = manifest.files()
         self._next_checkpoint = 0.0
 
@@ -134,8 +135,10 @@ class Writer:
         with labels_lock(self.folder), editing_labels(self.folder, self.manifest, self.catalogue) as labels:
             if self.keywords:
                 labels.replace(Origin.EMBEDDED, self.keywords)
+            if self.sidecar_keywords:
+                labels.replace(Origin.SIDECAR, self.sidecar_keywords)
             yield labels
-        self.keywords = {}
+        self.keywords, self.sidecar_keywords = {}, {}
 
     def save_labels(self) -> None:
         """Bring labels.h5 up to date with the files."""
@@ -151,7 +154,7 @@ class Writer:
         """Make the present state the index's. Readers see all of it or none."""
         with deferred_interrupt():
             if not self.is_draft:
-                if self.keywords or self.manifest.format < FORMAT:
+                if self.keywords or self.sidecar_keywords or self.manifest.format < FORMAT:
                     self.save_labels()
                 self.manifest.catalogue = write_data(self.folder, self.catalogue.to_arrays())
                 self.manifest.write(self.folder)

@@ -18,7 +18,7 @@ from cbir.tagging.examples import Labelled, query_codes, stored_codes, tagging_c
 from cbir.tagging.options import Tag, TagOptions
 from cbir.tagging.predictor import Predictor, TrainingSet
 from cbir.work import Progress, no_progress
-from etree.arrayfile import StrPath
+from etree.durable import StrPath
 from etree.jit import Array
 
 _SHOWN_VOTERS = 5
@@ -105,7 +105,7 @@ def captions_of(
             raise UsageError(f"there are {len(captions)} captions for {len(images)} images")
         return None if captions is None else list(captions)
     paths = [os.fsdecode(absolute(image)) if isinstance(image, str | os.PathLike) else "" for image in images]
-    found = match_rows(read_label_file(captions, bare_column="caption"), paths).captions
+    found = match_rows(read_label_file(captions, bare_column="caption").rows, paths).captions
     if not found:
         raise UsageError(f"{os.fspath(captions)} has no caption for any of these images")
     return [found.get(number, "") for number in range(len(images))]

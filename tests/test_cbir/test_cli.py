@@ -14,7 +14,7 @@ from PIL import Image
 from cbir.cli.app import app
 
 COMMANDS = [command.callback.__name__ for command in app.registered_commands]
-ODD_NAMES = ["new\nline.png", "\x1b[31m[red]=1+1.png", "写真 é.png", os.fsdecode(b"latin_\xe9.png")]
+ODD_NAMES = ["new\nline.png", "\x1b[31m[red]=1+1.png", "写真 é.png", "latin_\udce9.png"]
 
 
 def test_the_demo_runs_twice_and_overwrites_nothing_else(cbir, tmp_path):

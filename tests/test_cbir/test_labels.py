@@ -32,7 +32,7 @@ CSV = 'path,labels\na/1.png,sea;Côte d\'Azur\nb/2.png,"crème brûlée, small"\
 )
 def test_label_files_as_people_save_them(tmp_path, content):
     (tmp_path / "labels").write_bytes(content)
-    assert [(row.name, row.labels) for row in read_label_file(tmp_path / "labels")] == ROWS
+    assert [(row.name, row.labels) for row in read_label_file(tmp_path / "labels").rows] == ROWS
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_no_row_is_swallowed_as_a_quotation_or_a_header(tmp_path):
         "\ufeffpath,labels\na,x\nb,y\n\ufeffpath,labels\nc,z",
     ):
         (tmp_path / "labels").write_text(text, "utf-8")
-        assert len(read_label_file(tmp_path / "labels")) == 3
+        assert len(read_label_file(tmp_path / "labels").rows) == 3
 
 
 def test_mangled_label_files_never_crash(tmp_path):
@@ -77,7 +77,7 @@ def test_mangled_label_files_never_crash(tmp_path):
             + text[at + rng.integers(4) :]
         )
         try:
-            assert all(isinstance(row.name, str) for row in read_label_file(tmp_path / "labels"))
+            assert all(isinstance(row.name, str) for row in read_label_file(tmp_path / "labels").rows)
         except CbirError as error:
             assert "cannot read the labels" in str(error)
 
@@ -110,7 +110,7 @@ def test_rows_match_by_path_or_by_a_unique_ending(collection, tmp_path):
 def test_symbols_and_late_accents_are_read_right(tmp_path, encoding, n_plain):
     text = "path,labels\n" + "a.jpg,sea and sky\n" * n_plain + "€3.jpg,niño;µm\n"
     (tmp_path / "labels").write_bytes(text.encode(encoding))
-    last = read_label_file(tmp_path / "labels")[-1]
+    last = read_label_file(tmp_path / "labels").rows[-1]
     assert (last.name, last.labels) == ("€3.jpg", ["niño", "µm"])
 
 
@@ -165,7 +165,7 @@ def test_an_export_reads_back_and_holds_no_formula(collection, tmp_path):
     table = io.StringIO()
     assert collection.export_labels(table) == 1 and ",\"'=SUM" in table.getvalue()
     (tmp_path / "export.csv").write_text(table.getvalue(), "utf-8")
-    assert read_label_file(tmp_path / "export.csv")[0].labels == labels
+    assert read_label_file(tmp_path / "export.csv").rows[0].labels == labels
 
 
 @pytest.mark.filterwarnings("error")

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from etree import FlatIndex, TreeIndex
-from etree.arrayfile import DamagedFileError, read_arrays, replacing, write_arrays
+from etree.arrayfile import DamagedFileError, read_arrays, write_arrays
+from etree.durable import replacing
 from etree.vectorfiles import read_vectors
 
 X = naive.clustered(6000, 32)
