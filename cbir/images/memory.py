@@ -11,6 +11,9 @@ _BUDGET = 100_000_000  # Pixels. Each takes four bytes, and up to twice as many 
 _HUGE = 32_000_000  # Pixels, above which copies of a whole picture are worth avoiding.
 _STRIP = 64  # Rows of the result.
 
+# Pillow's usual blocks are small enough for glibc to keep them, for each thread, after they are freed.
+Image.core.set_block_size(256 << 20)
+
 _in_use = 0
 _freed = threading.Condition()
 

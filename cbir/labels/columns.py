@@ -21,8 +21,8 @@ _LABELS = (
 _CAPTIONS = ("caption", "captions", "description", "text")
 _FINGERPRINT = "cbirfingerprint"
 _SYNONYMS = {"subject", "keywords"}  # exiftool prints XMP's list and IPTC's side by side.
-_YES = {"1", "1.0", "1,0", "true", "yes", "x", "y"}
-_NO = {"", "0", "0.0", "0,0", "-1", "-1.0", "false", "no", "n", "none", "nan"}
+_YES = {"1", "true", "yes", "x", "y"}
+_NO = {"", "0", "false", "no", "n", "none", "nan", "na", "n/a"}
 _SUFFIXES = tuple("." + suffix.decode() for suffix in KNOWN_SUFFIXES)
 _SAMPLE = 200
 
@@ -84,13 +84,24 @@ def _plain(cell: Any) -> str:
     return "" if cell is None else str(cell).strip().lower()
 
 
+def _flag(cell: Any) -> bool | None:
+    """Read a yes or a no; None for anything else."""
+    text = _plain(cell)
+    if text in _YES or text in _NO:
+        return text in _YES
+    try:
+        return {1.0: True, 0.0: False, -1.0: False}.get(float(text.replace(",", ".")))
+    except ValueError:
+        return None
+
+
 def is_yes(cell: Any) -> bool:
     """Read a cell of a column of flags."""
-    return _plain(cell) in _YES
+    return bool(_flag(cell))
 
 
 def _is_flags(cells: list[Any]) -> bool:
-    return all(_plain(cell) in _YES or _plain(cell) in _NO for cell in cells) and any(map(_plain, cells))
+    return all(_flag(cell) is not None for cell in cells) and any(map(_plain, cells))
 
 
 def _is_words(cells: list[Any]) -> bool:
@@ -133,6 +144,18 @@ def _label_lists(table: Table, names: list[str], places: list[int]) -> list[int]
         return [places[headings.index("labels")]]
     choices = " or ".join(repr(table.header[place]) for place in places)
     raise CbirError(f"{choices} could hold the labels; say which with --label-column, which may be repeated")
+
+
+def _check_not_spoilt(table: Table, place: int) -> None:
+    """One stray cell must not turn a label's column into one that is passed over."""
+    filled = [(number, cells[place]) for number, cells in table.rows if _plain(cells[place])]
+    strays = [(number, cell) for number, cell in filled if _flag(cell) is None]
+    if 0 < 2 * len(strays) < len(filled):
+        number, cell = strays[0]
+        raise CbirError(
+            f"line {number}: {table.header[place]!r} holds {cell!r} among its 0 and 1; "
+            "mend that, or name the labels' columns with --label-column"
+        )
 
 
 def _guessed_labels(table: Table, names: list[str], free: list[int]) -> tuple[list[int], list[int]]:
@@ -188,6 +211,9 @@ def choose_columns(table: Table, form: LabelFormat) -> Columns:
     wanted = [form.label_columns] if isinstance(form.label_columns, str) else list(form.label_columns)
     if not wanted:
         lists, flags = _guessed_labels(table, names, free)
+        for place in free if flags else ():
+            if place not in flags and names[place] not in _PATHS:
+                _check_not_spoilt(table, place)
     else:
         places = [
             _named(name, table.header) for name in wanted if name != "none" or _places(name, table.header)

@@ -13,7 +13,7 @@ from cbir.errors import CbirError, UsageError
 from cbir.images.fingerprint import Fingerprint
 from cbir.labels.cells import as_text, find_separator, labels_in
 from cbir.labels.columns import Columns, LabelFormat, choose_columns, is_yes, with_synonyms_joined
-from cbir.labels.tables import MAX_FILE_BYTES, Table, read_table
+from cbir.labels.tables import MAX_FILE_BYTES, Table, read_table, too_many_cells
 from cbir.store.label_store import StoredLabels
 from cbir.store.labels import Origin, clean_labels
 from cbir.text import to_cell
@@ -114,6 +114,8 @@ def _reading(header: list[str], columns: Columns, separator: str) -> str:
 def _interpreted(table: Table, form: LabelFormat, folder: str) -> LabelFile:
     table = with_synonyms_joined(table) if table.has_lists else table
     columns, rows = choose_columns(table, form), []
+    if table.long_line and len(table.header) - 1 not in columns.lists:
+        raise too_many_cells(table.long_line, ";")
     separator = _separator(table, columns, form)
     for number, cells in table.rows:
         try:

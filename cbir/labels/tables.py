@@ -28,29 +28,36 @@ class Table(NamedTuple):
     header: list[str]
     rows: list[tuple[int, list[Any]]]
     has_lists: bool = False  # Whether the form has its own way to list labels.
+    long_line: int | None = None  # The first whose last cell took up further ones.
 
     def column(self, place: int) -> list[Any]:
         """Return one column's cells."""
         return [cells[place] for _, cells in self.rows]
 
 
+def too_many_cells(line: int, delimiter: str) -> CbirError:
+    """Describe a line that is longer than the header."""
+    return CbirError(
+        f"line {line} has more cells than the header; separate labels with `;`, "
+        f"and quote text that holds {delimiter!r}"
+    )
+
+
 def _body(header: list[str], rows: Iterable[tuple[int, list[str]]], delimiter: str) -> Table:
-    width, body = len(header), []
+    width, body, long_line = len(header), [], None
     plain_header = [cell.strip() for cell in header]
     for number, cells in rows:
         if delimiter == ";" and header[-1].strip():  # The labels' own separator, left unquoted.
+            if long_line is None and any(map(str.strip, cells[width:])):
+                long_line = number
             cells[width - 1 :] = [";".join(cells[width - 1 :]).rstrip(";")]
         if any(map(str.strip, cells[width:])):
-            raise CbirError(
-                f"line {number} has more cells than the header; separate labels with `;`, "
-                f"and quote text that holds {delimiter!r}"
-            )
+            raise too_many_cells(number, delimiter)
         cells = [*cells, *[""] * width][:width]
-        if (
-            any(map(str.strip, cells)) and [cell.strip() for cell in cells] != plain_header
-        ):  # As joined files have.
+        is_header_again = [cell.strip() for cell in cells] == plain_header  # As in joined files.
+        if any(map(str.strip, cells)) and not is_header_again:
             body.append((number, list(map(from_cell, cells))))
-    return Table(header, body)
+    return Table(header, body, long_line=long_line)
 
 
 def _layout(lines: list[str], is_header: IsHeader, bare_column: str) -> tuple[str, int, list[str]]:

@@ -30,11 +30,12 @@ def read(tmp_path, content, **form):
         'SourceFile,Subject\na.jpg,"sea, sky"\nb.jpg,text',
         "id,image_name,label\n1,a.jpg,sea;sky\n2,b.jpg,text",
         "image,sea,sky,text\na.jpg,1,1,0\nb.jpg,0,0,1",
+        "image,sea,sky,text\na.jpg,1e0,1.00,NA\nb.jpg,0,-1,TRUE",
         "image,label1,label2\na.jpg,sea,sky\nb.jpg,text,",
         '[{"file": "a.jpg", "tags": ["sea", "sky"]},\n {"file": "b.jpg", "tags": "text"}]',
         '{"a.jpg": ["sea", "sky"], "b.jpg": ["text"]}',
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_other_tools_files_give_the_clean_result(tmp_path, text):
     assert read(tmp_path, text) == CLEAN
@@ -42,6 +43,11 @@ def test_other_tools_files_give_the_clean_result(tmp_path, text):
 
 def test_concepts_are_split_at_commas(tmp_path):
     assert read(tmp_path, "a\tC1,C2\nb\tC3") == [("a", ["C1", "C2"]), ("b", ["C3"])]
+
+
+def test_a_stray_cell_drops_no_column_of_flags(tmp_path):
+    with pytest.raises(CbirError, match="line 3: 'sea' holds '#REF!'"):
+        read(tmp_path, "image,sea,sky\na.jpg,1,0\nb.jpg,#REF!,1\nc.jpg,0,1")
 
 
 def test_a_workbook_is_read(tmp_path):

@@ -42,6 +42,7 @@ def test_label_files_as_people_save_them(tmp_path, content):
         ("a.png,sea\n", "header"),
         ("path,labels\na.png,sea,sky\n", "line 2 has more cells"),
         ('path,labels\na.png,"sea\nb.png,sky\n', "quote"),
+        ("path;labels;caption\na.png;sea;sky;A day\n", "line 2 has more cells"),
         ("path,labels,labels\n", "twice"),
         ("path,labels\n,sea\n", "line 2: the path is missing"),
         ('{"path": "a.png", "labels": [[1]]}', "line 1: a label is text"),
@@ -49,7 +50,7 @@ def test_label_files_as_people_save_them(tmp_path, content):
         ("path,labels\na.png," + "x" * 2000, "limit"),
         ('{"path": "\\ud800/a.png", "labels": []}', "line 1: no file can have"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_ambiguous_or_broken_label_files_are_explained(tmp_path, text, words):
     (tmp_path / "labels").write_text(text)

@@ -1,14 +1,18 @@
 """What other systems and shares do, for real where this is one of them and otherwise with mocks."""
 
+import contextlib
 import errno
 import mmap
 import os
 import shutil
+import socket
 import stat
+import subprocess
 import sys
 import threading
 from pathlib import Path
 
+import httpx
 import numpy as np
 import pytest
 from pictures import counts, write_blobs
@@ -140,3 +144,43 @@ def test_wildcards_are_expanded_in_paths_but_not_in_patterns(cbir, monkeypatch):
     Path("a.tmp").touch()
     assert "2 added" in cbir("index", "[new]/*.png", "--exclude", "*.tmp", "--features", "hsv").stdout
     assert Collection.open("index.cbir").info().excludes == ["*.tmp"]
+
+
+def test_updates_and_edits_succeed_while_a_server_answers(library):
+    collection, drive = library
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "cbir", "serve", "--port", str(port), "--index", collection.path]
+    is_over, answers = threading.Event(), []
+
+    def ask():
+        with httpx.Client(base_url=f"http://127.0.0.1:{port}/api", trust_env=False, timeout=120) as client:
+            while not is_over.wait(0.005):
+                with contextlib.suppress(httpx.ConnectError, httpx.ConnectTimeout):
+                    answers.append(client.get("/info"))
+
+    def next_answer():
+        wanted = len(answers) + 2
+        while len(answers) < wanted:
+            assert server.poll() is None and asker.is_alive()
+            is_over.wait(0.01)
+        return answers[-1].json()
+
+    asker = threading.Thread(target=ask)
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ) as server:
+        try:
+            asker.start()
+            next_answer()
+            for seed in range(4, 14):
+                [path] = write_blobs(drive / "photos", [seed])
+                collection.update()
+                collection.add_labels({path: "new"})
+            last = next_answer()
+        finally:
+            is_over.set()
+            asker.join()
+            server.kill()
+    assert (last["images"], last["labelled"]) == (13, 11) and all(answer.is_success for answer in answers)
