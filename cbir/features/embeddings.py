@@ -15,7 +15,7 @@ from cbir.images.load import Picture
 from cbir.images.walk import absolute
 from cbir.text import decode
 from etree.arrayfile import DamagedFileError, checked_dataset, map_dataset, open_mapped
-from etree.durable import StrPath
+from etree.durable import LOCKS_OPEN_FILES, StrPath
 from etree.jit import Array
 from etree.vectorfiles import read_vectors
 
@@ -75,4 +75,6 @@ def _read_version(file: Path, *modified: int) -> tuple[Array, dict[bytes, int]]:
         raise DamagedFileError(f"{file} has {len(names)} paths, but vectors of the shape {vectors.shape}")
     if any("\0" in name for name in names):
         raise DamagedFileError(f"the paths for {file} are not plain text")
+    if LOCKS_OPEN_FILES:  # The user could not replace a file that stays mapped.
+        vectors = np.array(vectors)
     return vectors, {absolute(file.parent / os.path.expanduser(name)): row for row, name in enumerate(names)}

@@ -121,7 +121,7 @@ def test_one_bad_query_spares_the_others(cbir, demo):
         ("query x.jpg --box 1,2", 2, "X,Y,W,H"),
         ("query x.jpg --json --paths", 2, "do not go together"),
         ("tag x.jpg --method best", 2, "method must be"),
-        ("bench none.npy", 1, "No such file"),
+        ("bench none.npy", 1, "none.npy"),
     ],
 )
 def test_mistakes_are_explained_and_leave_nothing(cbir, line, code, words):

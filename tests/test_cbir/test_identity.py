@@ -232,7 +232,7 @@ def test_an_export_with_odd_names_and_captions_reads_back(collection, photos, tm
 
 
 def test_an_export_lists_each_path_once_and_loses_nothing(collection, photos):
-    (photos / "0.jpg").rename(photos / "1.jpg")
+    (photos / "0.jpg").replace(photos / "1.jpg")
     collection.update()
     for _ in range(2):
         rows = {row["path"]: row["labels"] for row in exported(collection)}
@@ -260,7 +260,9 @@ def test_prune_keeps_the_labels_of_an_unmounted_subfolder(collection, photos, tm
         (photos / "card").mkdir()
     collection.update()
     assert collection.prune(force=True) == 1 and len(exported(collection)) == N
-    away.replace(photos / "card")
+    if mount_point_stays:
+        (photos / "card").rmdir()
+    away.rename(photos / "card")
     collection.update()
     assert labelled(collection) == SAME
 

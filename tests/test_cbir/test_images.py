@@ -288,6 +288,7 @@ def test_embedded_keywords():
         ).keywords == ("sea", "forêt")
 
 
+@pytest.mark.skipif(os.name != "posix", reason="makes links and a FIFO")
 def test_the_walk_ends_and_finds_each_file_once(tmp_path):
     for name in (
         "a.jpg",

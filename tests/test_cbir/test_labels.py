@@ -1,4 +1,5 @@
 import io
+import os
 import unicodedata
 
 import numpy as np
@@ -48,7 +49,11 @@ def test_label_files_as_people_save_them(tmp_path, content):
         ('{"path": "a.png", "labels": [[1]]}', "line 1: a label is text"),
         ('{"path": "a.png", "labels": []}\n[', "line 2 is not one JSON"),
         ("path,labels\na.png," + "x" * 2000, "limit"),
-        ('{"path": "\\ud800/a.png", "labels": []}', "line 1: no file can have"),
+        pytest.param(
+            '{"path": "\\ud800/a.png", "labels": []}',
+            "line 1: no file can have",
+            marks=pytest.mark.skipif(os.name != "posix", reason="Windows allows this name"),
+        ),
     ],
     ids=range(11),
 )

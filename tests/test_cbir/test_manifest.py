@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 
@@ -32,7 +33,12 @@ def rewrite(index, **changes):
         ("home", 0, "`home`"),
         ("home", "", "path"),
         ("roots", ["\0"], "path"),
-        ("roots", ["\ud800"], "encode"),
+        pytest.param(
+            "roots",
+            ["\ud800"],
+            "encode",
+            marks=pytest.mark.skipif(os.name != "posix", reason="Windows allows this name"),
+        ),
         ("excludes", "*.png", "`excludes`"),
         ("next_id", 2**63, "`next_id`"),
         ("segments", [Segment(3.0, {})], "`segments`"),

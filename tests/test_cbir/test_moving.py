@@ -118,4 +118,4 @@ def test_a_failure_at_any_step_can_be_undone(
         if (tmp_path / "aside/spares.cbir/journal.json").exists():
             assert not collection.restore_spares(tmp_path / "aside").left
         assert files_in(photos) == before and collection.labels(photos / "0.png") == ["both"]
-    assert failing > 8
+    assert failing > (8 if os.name == "posix" else 3)  # Windows syncs no folder.

@@ -53,6 +53,7 @@ def test_every_form_of_a_query_gives_the_same_hits(demo):
         assert [hit.score for hit in hits] == pytest.approx([hit.score for hit in first], abs=1e-3)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="makes links")
 def test_a_file_is_not_its_own_hit_by_any_link_but_a_copy_finds_it(own_demo, tmp_path):
     path = own_demo.photo("coffee1")
     os.link(path, tmp_path / "hard.jpg")
