@@ -2,6 +2,7 @@
 
 import functools
 import io
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -122,7 +123,8 @@ class Original:
 
     def __init__(self, path: str | bytes, expected: Hash | None = None) -> None:
         with open_regular(path) as file:
-            self._content = file.read(MAX_FILE_BYTES)
+            # Asking for more than there is makes Windows set all of it aside.
+            self._content = file.read(min(os.fstat(file.fileno()).st_size, MAX_FILE_BYTES))
         if expected and content_hash(io.BytesIO(self._content)) != expected:
             raise ImageError("it has changed since it was indexed")
         with as_image_errors():
