@@ -17,7 +17,8 @@ PAGES = {page: page.read_text("utf-8") for page in [ROOT / "README.md", *sorted(
     "page", [page for page in PAGES if EXAMPLE.search(PAGES[page])], ids=lambda page: page.name
 )
 def test_examples_run(page, cbir, demo, tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
+    for home in ("HOME", "USERPROFILE"):  # Windows reads the second.
+        monkeypatch.setenv(home, str(tmp_path))
     shutil.copytree(demo.folder / "photos", "Pictures", ignore=shutil.ignore_patterns("*[4-6].jpg"))
     shutil.copytree(demo.folder / "queries", "new")
     shutil.copy(demo.queries[2], "photo.jpg")

@@ -139,7 +139,7 @@ def test_a_full_disk_at_any_write_loses_nothing(collection, tmp_path, monkeypatc
         assert copy.verify() == [] and copy.search(blobs(1), 1)[0].labels == ["one"]
         copy.update()
         assert len(copy) == 40 and len(os.listdir(copy.path / "data")) == 3
-    assert failing > 10
+    assert failing > (10 if os.name == "posix" else 4)  # Windows syncs no folder.
 
 
 # The command signals itself midway, so that no race decides where. It may swallow the first

@@ -87,6 +87,8 @@ def test_an_unplugged_drive_loses_nothing(collection, photos, extracted, mount_p
     for refused in (collection.prune, collection.rebuild):
         with pytest.raises(CbirError, match="plugged in"):
             refused()
+    if mount_point_stays:
+        photos.rmdir()
     away.rename(photos)
     assert collection.prune() == 0
     assert counts(collection.update()) == {"unchanged": 6} and not extracted
@@ -118,6 +120,7 @@ def test_the_index_can_move(collection, photos, tmp_path, extracted, what):
     assert counts(moved.update()) == {"unchanged": 6} and not extracted
 
 
+@pytest.mark.skipif(os.name != "posix", reason="makes a link")
 def test_bad_files_are_reported_and_spare_the_others(collection, photos):
     for name, content in {
         "empty.jpg": b"",
