@@ -43,6 +43,8 @@ _STEPS_PER_ERROR = 7  # Few of such a codec's errors pass three times a busy blo
 _RECOMPRESSED = 0.88  # With such a codec, only a file this much smaller shows that it was compressed anew.
 # If such a codec changed this share of all the contrast, as in a dark picture, too little is left to judge.
 _MOST_UNKNOWN_LOSS = 0.65
+_MOST_SHIFT = 0.12  # Pixels. Compression alone seems to move a tile by up to 0.05.
+_FAINT_SLOPE = 2  # Grey levels a pixel; so gentle a picture shows no shift.
 _SURE_EXCESS = 0.002  # Only the very filter that was used leaves so little.
 _FEWEST_KEPT = 50
 
@@ -184,6 +186,16 @@ class _Comparison:
             and (chroma.excess <= _CHROMA_FLOOR * floor + chroma_share * chroma.contrast).all()
         )
 
+    def _has_moved(self, edges: Edges) -> bool:
+        """Guessed steps would forgive a second shot from a steady hand, a fraction of a pixel to the side."""
+        if not self._encoding.is_opaque or self._is_resampled:
+            return False
+        stored, predicted = self._stored(edges)[0], _planes(self._draw(edges))[0]
+        return min(stored.shape) > 1 and any(
+            abs(np.mean((stored - predicted) * slope)) > _MOST_SHIFT * (np.mean(slope**2) + _FAINT_SLOPE**2)
+            for slope in np.gradient(predicted)
+        )
+
     def fit(self) -> Fit:
         """Judge tile by tile, and stop at the first that fails."""
         floor, share = _EXACT_FLOOR if self._is_exact else _FLOOR, 0.0
@@ -214,6 +226,7 @@ class _Comparison:
         holds = (
             not (self._encoding.is_opaque and is_washed_out)
             and self._blocks_hold(luma, chroma, floor, share)
+            and not any(map(self._has_moved, tiles))
             and excess <= most_excess
             and _rms(chroma.excess)
             <= _MOST_MEAN_EXCESS / 2 + excess + _MOST_MEAN_SHARE * _rms(chroma.contrast)

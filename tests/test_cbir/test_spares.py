@@ -75,6 +75,18 @@ def test_no_picture_of_a_series_is_spare_but_a_copy_of_one_is(tmp_path, suffix, 
     assert spares(groups_in(tmp_path, variants=False)) == {f"{name}1": [name] for name in SERIES}
 
 
+def test_a_webp_is_not_spare_if_it_has_moved_or_shows_too_little(tmp_path):
+    scene = bundled_photo("chelsea.png")
+    scene.save(tmp_path / "shot.png")
+    scene.save(tmp_path / "copy.webp", quality=80)
+    moved = scene.transform(scene.size, Image.Transform.AFFINE, (1, 0, 0.3, 0, 1, 0), FILTER.BICUBIC)
+    moved.save(tmp_path / "next.webp", quality=60)
+    for seed, name in enumerate(["night.png", "later.webp"]):
+        grain = np.random.default_rng(seed).normal(12, 1.5, (240, 320))
+        Image.fromarray(grain.round().astype(np.uint8)).save(tmp_path / name)
+    assert spares(groups_in(tmp_path, variants=False)) == {"shot": ["copy"]}
+
+
 def test_a_copy_finds_its_own_original_in_a_crowd(tmp_path):
     for number in range(30):
         (page := written(form(), f"Account {number * 7919 + 100003}", (50, 300), 20)).save(
