@@ -138,7 +138,9 @@ def test_a_full_disk_at_any_write_loses_nothing(collection, tmp_path, monkeypatc
             monkeypatch.setattr(os, "fsync", fsync)
         assert copy.verify() == [] and copy.search(blobs(1), 1)[0].labels == ["one"]
         copy.update()
-        assert len(copy) == 40 and len(os.listdir(copy.path / "data")) == 3
+        assert len(copy) == 40
+        if os.name == "posix":  # Windows keeps what the search has mapped, until a later update.
+            assert len(os.listdir(copy.path / "data")) == 3
     assert failing > (10 if os.name == "posix" else 4)  # Windows syncs no folder.
 
 
