@@ -12,7 +12,7 @@ _HUGE = 32_000_000  # Pixels, above which copies of a whole picture are worth av
 _STRIP = 64  # Rows of the result.
 
 # Pillow's usual blocks are small enough for glibc to keep them, for each thread, after they are freed.
-Image.core.set_block_size(256 << 20)
+Image.core.set_block_size(256 << 20)  # type: ignore[attr-defined]
 
 _in_use = 0
 _freed = threading.Condition()
