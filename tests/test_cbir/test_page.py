@@ -138,7 +138,7 @@ def test_a_corrected_suggestion_is_saved(page, site):
 
 def test_duplicates_and_hostile_text(page):
     page.goto("#/duplicates")
-    expect(page.locator(".group").first.locator(".name")).to_have_text([f"{HOSTILE}.jpg", "coins1.jpg"])
+    expect(page.locator(".group").first.locator(".name")).to_have_text(["coins1.jpg", f"{HOSTILE}.jpg"])
     expect(page.locator(".group").first).to_contain_text(re.compile(r"400 . 316 · \d+ kB"))
     page.get_by_role("link", name="Search").click()
     page.locator(".chip", has_text=HOSTILE).click()
