@@ -120,14 +120,19 @@ def _id_of(writer: Writer, path: str | None) -> int | None:
     return writer.catalogue.holders.get(os.fsencode(path or ""))
 
 
+def _indexed(writer: Writer, entries: Sequence[_Move]) -> Iterator[tuple[_Move, int, int]]:
+    """Yield the moves whose spare and keeper are both in the index, with their ids."""
+    for entry in entries:
+        spare, keeper = _id_of(writer, entry.source), _id_of(writer, entry.keeper)
+        if spare is not None and keeper is not None:
+            yield entry, spare, keeper
+
+
 def _pass_labels(writer: Writer, journal: _Journal, entries: Sequence[_Move]) -> None:
     """Give keepers their spares' labels, once the journal says which, so that they can be taken back."""
     with writer.editing_labels() as labels:
         gained: dict[int, list[str]] = {}
-        for entry in entries:
-            spare, keeper = _id_of(writer, entry.source), _id_of(writer, entry.keeper)
-            if spare is None or keeper is None:
-                continue
+        for entry, spare, keeper in _indexed(writer, entries):
             own = gained.get(keeper, labels.of(keeper))
             if new := [name for name in labels.of(spare) if name not in own]:
                 entry.labels, gained[keeper] = sorted({*entry.labels, *new}), own + new
@@ -206,10 +211,7 @@ def _take_labels_back(writer: Writer, entries: Sequence[_Move]) -> None:
     """Take off a keeper only what its spare, which is back, still has."""
     with writer.editing_labels() as labels:
         kept: dict[int, list[str]] = {}
-        for entry in entries:
-            spare, keeper = _id_of(writer, entry.source), _id_of(writer, entry.keeper)
-            if spare is None or keeper is None:
-                continue
+        for entry, spare, keeper in _indexed(writer, entries):
             if returned := set(entry.labels).intersection(labels.of(spare)):
                 kept[keeper] = [name for name in kept.get(keeper, labels.of(keeper)) if name not in returned]
             if entry.caption and labels.captions.get(keeper) == labels.captions.get(spare) == entry.caption:

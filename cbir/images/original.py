@@ -17,13 +17,12 @@ from cbir.images.files import Hash, content_hash, open_regular
 from cbir.images.load import MAX_FILE_BYTES, UPRIGHT, as_image_errors, check_size, open_image, orientation_of
 from cbir.images.raw import RAW_FORMAT
 from cbir.images.tone import changes_colours, to_srgb, without_depth
-from cbir.images.unended import first_scan
+from cbir.images.unended import END, first_scan
 from etree.jit import Array
 
 _PLAIN_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "HEIF", "JPEG2000", "QOI")
 _PLAIN_MODES = ("1", "L", "LA", "P", "PA", "RGB", "RGBA")
 _VIDEO_INSIDE = re.compile(rb"ftyp(?:mp4|iso|qt  |avc1|M4V|3gp)")
-_END_OF_IMAGE = b"\xff\xd9"
 _HARMLESS_TRAILER = 1024  # Bytes of padding, or a phone's note of the time zone.
 _PNG_DEPTH = 24  # Where its header gives the bits of a sample.
 _CHROMA_STEPS = {1: (2, 1), 2: (2, 2)}  # By Pillow's number for the subsampling.
@@ -61,7 +60,7 @@ class Frame:
 
 def _trailer_length(content: bytes) -> int:
     """Count the bytes after a JPEG's picture. Earlier segments can hold a preview, with its own end."""
-    end = content.find(_END_OF_IMAGE, first_scan(content))
+    end = content.find(END, first_scan(content))
     return len(content[end + 2 :].strip(b"\0\xff")) if end >= 0 else 0
 
 

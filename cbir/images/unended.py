@@ -6,7 +6,7 @@ import re
 from PIL import Image
 
 START = b"\xff\xd8"
-_END = b"\xff\xd9"
+END = b"\xff\xd9"
 _START_OF_SCAN = 0xDA
 _FOREIGN_MARKER = re.compile(rb"\xff[\x01-\xbf]")  # Where a maker's own data has begun.
 _FILLERS = b"\x00" * 64, b"\xb6\x5d" * 32
@@ -32,7 +32,7 @@ def with_end_marker(content: bytes) -> bytes | None:
     foreign = _FOREIGN_MARKER.search(content, scan + 2 + int.from_bytes(content[scan + 2 : scan + 4], "big"))
     body = content[: foreign.start()] if foreign else content
     try:
-        is_whole = len({_small(body + filler + _END) for filler in _FILLERS}) == 1
+        is_whole = len({_small(body + filler + END) for filler in _FILLERS}) == 1
     except OSError:
         return None
-    return body + _END if is_whole else None
+    return body + END if is_whole else None
