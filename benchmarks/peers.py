@@ -3,10 +3,13 @@
 Cosine sets hold unit vectors, so every peer ranks them rightly by Euclidean distance.
 """
 
+import json
 import pickle
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from etree import FlatIndex, TreeIndex
 from etree.jit import Array
@@ -226,15 +229,97 @@ class Pynndescent(Peer):
         return self.index.query(queries, K, epsilon=(effort - 1) / 100)[0]
 
 
-def contenders(n_rows: int, n_dimensions: int) -> Iterator[Peer]:
+class Usearch(Peer):
+    name = "usearch"
+
+    def build(self, base: Array, metric: str) -> None:
+        from usearch.index import Index
+
+        degree, dtype = self.settings
+        self.index = Index(ndim=base.shape[1], metric="l2sq", dtype=dtype, connectivity=degree)
+        self.index.add(None, base, threads=1)
+
+    def load(self, path: Path, base: Array) -> None:
+        from usearch.index import Index
+
+        self.index = Index.restore(str(path))
+
+    def search(self, queries: Array, effort: int, variant: Any, threads: int) -> Array:
+        self.index.expansion_search = effort
+        return self.index.search(queries, K, threads=threads).keys
+
+
+class Svs(Peer):
+    """Vamana over float16. Its LVQ and LeanVec compression need an Intel processor."""
+
+    name = "SVS"
+
+    def build(self, base: Array, metric: str) -> None:
+        import svs
+
+        parameters = svs.VamanaBuildParameters(graph_max_degree=self.settings, window_size=100)
+        self.index = svs.Vamana.build(parameters, base.astype(np.float16), svs.DistanceType.L2, 1)
+
+    def save(self, path: Path) -> None:
+        path.mkdir(exist_ok=True)
+        self.index.save(*(str(path / part) for part in ("config", "graph", "data")))
+
+    def load(self, path: Path, base: Array) -> None:
+        import svs
+
+        data = svs.VectorDataLoader(str(path / "data"), svs.DataType.float16)
+        self.index = svs.Vamana(str(path / "config"), svs.GraphLoader(str(path / "graph")), data)
+
+    def search(self, queries: Array, effort: int, variant: Any, threads: int) -> Array:
+        if (self.index.search_window_size, self.index.num_threads) != (effort, threads):
+            self.index.search_window_size, self.index.num_threads = effort, threads
+        return self.index.search(queries, K)[0]
+
+
+class Vsag(Peer):
+    """HGraph over short codes, with an exact rerank. Its Python interface takes one query at a time."""
+
+    name, efforts = "VSAG", (K, 1000)
+
+    def _empty(self, base: Array) -> Any:
+        import pyvsag
+
+        pyvsag.set_logger_off()
+        degree, codes = self.settings
+        graph = {"max_degree": degree, "ef_construction": 100, "build_thread_count": 1}
+        graph |= {"base_quantization_type": codes, "use_reorder": True, "precise_quantization_type": "fp32"}
+        settings = {"dtype": "float32", "metric_type": "l2", "dim": base.shape[1], "index_param": graph}
+        return pyvsag.Index("hgraph", json.dumps(settings))
+
+    def build(self, base: Array, metric: str) -> None:
+        self.index = self._empty(base)
+        self.index.build(base, np.arange(len(base)), *base.shape)
+
+    def load(self, path: Path, base: Array) -> None:
+        self.index = self._empty(base)
+        self.index.load(str(path))
+
+    def search(self, queries: Array, effort: int, variant: Any, threads: int) -> Array:
+        return np.array([self.search_one(query, effort, variant) for query in queries])
+
+    def search_one(self, query: Array, effort: int, variant: Any) -> Any:
+        return self.index.knn_search(query, K, f'{{"hgraph": {{"ef_search": {effort}}}}}')[0]
+
+
+def contenders(base: Array) -> Iterator[Peer]:
     """Yield every build to try. A million rows get fewer, as each takes minutes."""
+    n_rows, n_dimensions = base.shape
     is_large, root = n_rows > 500_000, 2 ** round(n_rows.bit_length() / 2 - 0.3)
+    refiner = "Refine(SQ8_direct)" if (base[:1000].astype(np.uint8) == base[:1000]).all() else "RFlat"
     yield from (Tree(), Flat(), FaissFlat("Flat"))
-    yield from map(Symphony, (32,) if is_large else (32, 64))
+    yield from map(Symphony, (32, 64))
     for n_lists in (4 * root,) if is_large else (2 * root, 4 * root):
-        yield FaissFastScan(f"IVF{n_lists},PQ{n_dimensions // 2}x4fs,RFlat")
+        yield FaissFastScan(f"IVF{n_lists},PQ{n_dimensions // 2}x4fs,{refiner}")
         for width in (width for width in (64, 128, 256) if width < n_dimensions):
-            yield FaissPcaFastScan(f"PCA{width},IVF{n_lists},PQ{max(width // 2, 64)}x4fs,RFlat")
-    yield from (Lorann((2 * root, width)) for width in ((None,) if n_dimensions < 200 else (128, 192)))
+            yield FaissPcaFastScan(f"PCA{width},IVF{n_lists},PQ{max(width // 2, 64)}x4fs,{refiner}")
+    yield from (Lorann((2 * root, width)) for width in ((None,) if n_dimensions < 200 else (128, 192, 256)))
     yield from (Scann((4 * root, block)) for block in ((2,) if n_dimensions < 200 else (2, 4)))
-    yield from (FaissHnsw("HNSW24"), Hnswlib(16), Pynndescent(30))
+    for degree in (16, 32):
+        yield from (FaissHnsw(f"HNSW{degree}"), Hnswlib(degree), Usearch((degree, "f16")))
+        yield from (Svs(2 * degree), Pynndescent(2 * degree))
+    yield from (Vsag((32, "sq8_uniform")), Vsag((64, "sq4_uniform")))

@@ -34,4 +34,4 @@ if __name__ == "__main__":
     vector_sets.add_arguments(parser)
     sets = vector_sets.chosen_sets(parser.parse_args())
     with threadpool_limits(1):
-        print_table([compare(name, data.base[:ROWS]) for name, data in sets.items()])
+        print_table([compare(name, data.base[:ROWS]) for name, data in sets])

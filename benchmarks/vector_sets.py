@@ -2,20 +2,28 @@
 
 import argparse
 import gzip
+import importlib
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from cbir.store.dense import unit_rows
+from cbir.store.manifest import Manifest
+from cbir.store.snapshot import Snapshot
 from etree.jit import Array
 
 N_QUERIES = 10_000
+_ARRAYS = ("base", "queries", "foreign")
 
 
 class VectorSet(NamedTuple):
     base: Array
     queries: Array
     metric: str
+    foreign: Array | None = None  # Queries of another kind than the base.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--hsv", type=Path, help="an .npz file with `counts`, 4,096 to a row")
     parser.add_argument("--sift", type=Path, help="a folder of photos, such as UKBench")
     parser.add_argument("--words", type=Path, help="an index of crops from crops.py")
+    parser.add_argument("--wordnet", type=Path, help="the folder of WordNet's data.noun and index.noun")
+    parser.add_argument("--photos", type=Path, help="a folder of photos to embed, such as Corel-5K")
+    parser.add_argument("--sets", default="", help="a regular expression that picks sets by name")
 
 
 def _fashion(folder: Path) -> tuple[Array, Array]:
@@ -59,25 +70,42 @@ def _sift(folder: Path) -> tuple[Array, Array]:
 
 
 def _words(index: Path) -> tuple[Array, Array]:
-    from cbir.retrieval.reader import Reader
+    """Take the crops' `vlad` vectors. The crops of every 20th photo are the queries."""
+    snapshot = Snapshot.load(index.resolve(), Manifest.read(index))
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(snapshot.present))
+    vectors = unit_rows(snapshot.ready["vlad"].codes(rows))
+    asked = np.array([int(Path(snapshot.path(row)).parent.name) % 20 == 0 for row in rows])
+    return vectors[~asked], vectors[asked]
 
-    vectors = Reader(index.resolve(), []).read(
-        lambda view, _: view.codes("vlad", np.flatnonzero(view.present))
-    )
-    shuffled = np.random.default_rng(0).permutation(np.array(vectors))
-    return shuffled[N_QUERIES:], shuffled[:N_QUERIES]
+
+def _embeddings(name: str) -> Callable[..., tuple[Array, ...]]:
+    """Put off importing PyTorch until a set has to be made."""
+    return lambda *sources: getattr(importlib.import_module("embeddings"), name)(*sources)
 
 
-def chosen_sets(arguments: argparse.Namespace) -> dict[str, VectorSet]:
+# Each set's maker, the arguments that it takes, and its metric.
+_SETS = {
+    "fashion": (_fashion, ["fashion"], "euclidean"),
+    "hsv": (_hsv, ["hsv"], "euclidean"),
+    "sift": (_sift, ["sift"], "euclidean"),
+    "words": (_words, ["words"], "cosine"),
+    "sentences": (_embeddings("sentences"), ["wordnet"], "cosine"),
+    "crops": (_embeddings("crops"), ["photos"], "cosine"),
+    "regions": (_embeddings("regions"), ["photos", "wordnet"], "cosine"),
+}
+
+
+def chosen_sets(arguments: argparse.Namespace) -> Iterator[tuple[str, VectorSet]]:
+    """Yield the sets that the work folder holds, or whose sources are given."""
     arguments.work.mkdir(parents=True, exist_ok=True)
-    sets = {}
-    for name, make in (("fashion", _fashion), ("hsv", _hsv), ("sift", _sift), ("words", _words)):
-        if source := getattr(arguments, name):
-            if not (path := arguments.work / f"{name}.npz").exists():
-                base, queries = make(source)
-                np.savez(path, base=base.astype("f4"), queries=queries[:N_QUERIES].astype("f4"))
+    for name, (make, needs, metric) in _SETS.items():
+        path, sources = arguments.work / f"{name}.npz", [getattr(arguments, need) for need in needs]
+        if not re.search(arguments.sets, name):
+            continue
+        if not path.exists() and all(sources):
+            base, *queries = make(*sources)
+            arrays = [base, *(some[:N_QUERIES] for some in queries)]
+            np.savez(path, **{key: rows.astype("f4") for key, rows in zip(_ARRAYS, arrays, strict=False)})
+        if path.exists():
             with np.load(path) as stored:
-                sets[name] = VectorSet(
-                    stored["base"], stored["queries"], "cosine" if name == "words" else "euclidean"
-                )
-    return sets
+                yield name, VectorSet(metric=metric, **stored)

@@ -118,7 +118,7 @@ def compare(
 ) -> dict[str, list[tuple[float, float]]]:
     queries, best = data.queries[:BATCH], {}
     recall = recall_meter(data.base, queries)
-    for peer in contenders(*data.base.shape):
+    for peer in contenders(data.base):
         if not re.search(arguments.only, peer.name):
             continue
         path, build = prepare(peer, name, data, arguments.work)
@@ -185,7 +185,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     with threadpool_limits(1):
         curves = {
-            name: compare(name, data, arguments) for name, data in vector_sets.chosen_sets(arguments).items()
+            name: compare(name, data, arguments) for name, data in vector_sets.chosen_sets(arguments)
         }
     if arguments.plot:
         save_drawing(plot_curves(curves), arguments.plot)
