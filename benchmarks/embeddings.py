@@ -28,7 +28,8 @@ _CROP_SIDE, _SIGLIP_GRID = 56, 10
 
 def _model(name: str) -> Any:
     return torch.ao.quantization.quantize_dynamic(
-        AutoModel.from_pretrained(name).eval(), {torch.nn.Linear: torch.ao.quantization.per_channel_dynamic_qconfig}
+        AutoModel.from_pretrained(name).eval(),
+        {torch.nn.Linear: torch.ao.quantization.per_channel_dynamic_qconfig},
     )
 
 

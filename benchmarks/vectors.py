@@ -184,8 +184,6 @@ if __name__ == "__main__":
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
     with threadpool_limits(1):
-        curves = {
-            name: compare(name, data, arguments) for name, data in vector_sets.chosen_sets(arguments)
-        }
+        curves = {name: compare(name, data, arguments) for name, data in vector_sets.chosen_sets(arguments)}
     if arguments.plot:
         save_drawing(plot_curves(curves), arguments.plot)

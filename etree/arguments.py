@@ -1,6 +1,8 @@
 """Checks of scalar arguments, with errors that name them."""
 
+import inspect
 from numbers import Integral, Real
+from types import FunctionType
 from typing import Any
 
 
@@ -20,3 +22,23 @@ def number(name: str, value: Any, low: float, high: float, *, above: bool = Fals
     if not low <= float(value) <= high or (above and value == low):
         raise ValueError(f"{name} must lie in {'(' if above else '['}{low}, {high}], not {value}")
     return float(value)
+
+
+def name_methods_after(heir: type, base: type) -> None:
+    """Give a class copies of the methods that it inherits from a base, under its own name.
+
+    Python names the defining class when a method is called wrongly, which the caller may never have met.
+    """
+    for name, member in vars(base).items():
+        function = member.__func__ if isinstance(member, classmethod) else member
+        is_public = name == "__init__" or not name.startswith("_")
+        inherited = getattr(inspect.getattr_static(heir, name), "__func__", None) or getattr(heir, name)
+        if (
+            is_public
+            and inspect.isfunction(function)
+            and getattr(inherited, "__code__", None) is function.__code__
+        ):
+            copy = FunctionType(function.__code__, function.__globals__, name, function.__defaults__)
+            copy.__kwdefaults__, copy.__annotations__ = function.__kwdefaults__, function.__annotations__
+            copy.__qualname__ = f"{heir.__name__}.{name}"
+            setattr(heir, name, copy if member is function else classmethod(copy))

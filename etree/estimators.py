@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from etree.arguments import number, whole_number
 from etree.codebook import refine
-from etree.growth import Growth, best_matching_units, grow, tree_distances
+from etree.growth import Growth, Sapling, Tree, best_matching_units, grow, tree_distances
 from etree.index import TreeIndex
 from etree.jit import Array
 from etree.space import Space, as_matrix
@@ -51,7 +51,7 @@ class EvolvingTree(ClusterMixin, BaseEstimator):
     max_epochs, max_depth : int
         Bounds on training and on the tree.
     refinement_rounds : int
-        Rounds of k-means on the leaves after growth.
+        Rounds of k-means on the leaves after growth. The trunk follows them.
     beam : int
         The paths through the trunk that `predict` follows. 1 is the published greedy descent.
     n_jobs : int or None
@@ -67,7 +67,7 @@ class EvolvingTree(ClusterMixin, BaseEstimator):
     quantization_error_ : float
         The mean squared distance from a training row to its leaf.
     growth_ : list of int
-        The number of leaves after each epoch.
+        The number of leaves after each epoch or batch.
     tree_ : etree.growth.Tree
         Every node, with its parent and children. `tree_.leaves[label]` is a cluster's node.
 
@@ -111,34 +111,61 @@ class EvolvingTree(ClusterMixin, BaseEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def fit(self, X: npt.ArrayLike, y: None = None) -> Self:
-        """Grow the tree on the rows of X, then refine its leaves."""
-        settings = {field.name: getattr(self, field.name) for field in dataclasses.fields(Growth)}
-        growth = Growth(**settings)
-        rounds = whole_number("refinement_rounds", self.refinement_rounds, 0)
+    def _growth(self, n_rows: int) -> Growth:
+        growth = Growth(**{field.name: getattr(self, field.name) for field in dataclasses.fields(Growth)})
+        whole_number("refinement_rounds", self.refinement_rounds, 0)
         whole_number("beam", self.beam, 1)
-        matrix = as_matrix(validate_data(self, X, ensure_all_finite=False), "X")
-        space = Space.fit(matrix, "euclidean")
-        rows = space.embed(matrix, "X")
         if self.n_leaves is None and self.split_threshold is None:
-            growth = dataclasses.replace(growth, n_leaves=math.isqrt(len(rows)))
+            return dataclasses.replace(growth, n_leaves=math.isqrt(n_rows))
+        return growth
 
-        rng = np.random.default_rng(_seed(self.random_state))
-        tree, self.growth_ = grow(rows, growth, rng)
-        self._codebook = refine(tree, rows, rounds, rng, thread_count(self.n_jobs))
-        tree.prototypes[tree.leaves] = self._codebook.prototypes
-        self._space, self._tree = space, tree
-        self.tree_ = tree._replace(prototypes=space.restore(tree.prototypes).astype(matrix.dtype))
+    def _start(self, X: npt.ArrayLike) -> Array:
+        """Forget earlier rows, and return these in the space that they define."""
+        matrix = as_matrix(validate_data(self, X, ensure_all_finite=False), "X")
+        self._space, self._dtype = Space.fit(matrix, "euclidean"), matrix.dtype
+        self._rng = np.random.default_rng(_seed(self.random_state))
+        return self._space.embed(matrix, "X")
+
+    def fit(self, X: npt.ArrayLike, y: None = None) -> Self:
+        """Grow the tree on the rows of X, then refine it."""
+        rows = self._start(X)
+        self._sapling, self._n_seen = grow(rows, self._growth(len(rows)), self._rng), len(rows)
+        return self._publish(rows, self.refinement_rounds)
+
+    def partial_fit(self, X: npt.ArrayLike, y: None = None) -> Self:
+        """Show the tree one more batch, once. Leaves follow the new rows, and busy ones split.
+
+        It grows up to `n_leaves`, or by default to the square root of all rows seen. There are no
+        k-means rounds, which would forget earlier batches. Splits renumber the leaves, and
+        `labels_` and `quantization_error_` are those of the batch.
+        """
+        is_first = not hasattr(self, "tree_")
+        rows = self._start(X) if is_first else self._rows(X)
+        n_seen = len(rows) + (0 if is_first else self._n_seen)
+        growth = self._growth(n_seen)
+        if is_first:
+            self._sapling = Sapling(rows)
+        self._sapling.learn_batch(rows, n_seen, growth, self._rng)
+        self._n_seen = n_seen
+        return self._publish(rows, 0)
+
+    def _publish(self, rows: Array, rounds: int) -> Self:
+        tree = self._sapling.tree
+        # Routing moves the trunk, which the published algorithm leaves where it grew.
+        routing = tree if rounds else tree._replace(prototypes=tree.prototypes.copy())
+        self._codebook = refine(routing, rows, rounds, self._rng, thread_count(self.n_jobs))
+        self.tree_ = Tree(self._space.restore(tree.prototypes).astype(self._dtype), *map(np.copy, tree[1:]))
         self.cluster_centers_ = self.tree_.prototypes[tree.leaves]
-        self.n_leaves_ = len(self.cluster_centers_)
+        self.n_leaves_, self.growth_ = len(self.cluster_centers_), list(self._sapling.history)
         self.quantization_error_, self.labels_ = self._assign(rows)
         return self
 
     def _assign(self, rows: Array) -> tuple[float, Array]:
         if self.beam == 1:
-            nodes = best_matching_units(self._tree, rows)
-            squared = ((rows - self._tree.prototypes[nodes]) ** 2).sum(axis=1)
-            labels = np.searchsorted(self._tree.leaves, nodes)
+            tree = self._sapling.tree
+            nodes = best_matching_units(tree, rows)
+            squared = ((rows - tree.prototypes[nodes]) ** 2).sum(axis=1)
+            labels = np.searchsorted(tree.leaves, nodes)
         else:
             squared, labels = self._codebook.nearest(rows, 1, self.beam, thread_count(self.n_jobs))
         return float(squared.mean(dtype=np.float64)) * self._space.unit**2, labels.ravel()

@@ -2,23 +2,35 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from etree import simd
 from etree.arguments import number, whole_number
-from etree.distance import prefetch_row, squared_distance
+from etree.distance import squared_distance
 from etree.jit import Array, aligned_zeros, inner, kernel
 from etree.simd import LANES
+from etree.storage import batches
 
 NEGLIGIBLE_PULL = 1e-3
 # Vectors closer than this share of their squared length are beyond what float32 updates can part.
 RESOLUTION = 1e-12
-_ROWS_PER_CALL = 50_000  # Ctrl-C waits for a kernel to return.
+_ROWS_FOR_CENTRE = 8192
 _HITS_PER_LEAF = 120  # What a tree of a given size is shown while it grows.
+_STREAM_THRESHOLD = 30  # Lower than a fit uses, as a stream shows each row only once.
 _SHORTEST_EPOCH = 20  # Hits per wanted leaf; a small data set is repeated to reach it.
-_UNSEEN, _VARIED = -1, -2
+_UNSEEN, _VARIED = -math.inf, math.inf
+
+
+class Rows(Protocol):
+    """Float32 rows: a matrix, or something that makes those that are asked for."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The number of rows, and their length."""
+
+    def __getitem__(self, chosen: Array, /) -> Array: ...
 
 
 class Tree(NamedTuple):
@@ -68,7 +80,7 @@ class Growth:
 
 class _Counters(NamedTuple):
     hits: Array  # float64 per node
-    witness: Array  # The first row that a leaf won; _VARIED once it has won a different one.
+    witness: Array  # A digest of the first row that a leaf won; _VARIED once it has won a different one.
     size: Array  # [nodes, leaves]
 
 
@@ -135,13 +147,15 @@ def _pull_leaves(tree: Tree, winner: int, rows: Array, row: int, pulls: Array, s
 
 @inner
 def _note_variety(witness: Array, leaf: int, rows: Array, row: int) -> None:
-    if witness[leaf] == _UNSEEN:
-        witness[leaf] = row
-    elif witness[leaf] != _VARIED:
-        length = 0.0
+    if witness[leaf] != _VARIED:
+        digest = length = 0.0
         for column in range(rows.shape[1]):
-            length += rows[row, column] ** 2
-        if squared_distance(rows, witness[leaf], rows, row) > RESOLUTION * length:
+            # Uneven weights, so that rows which differ seldom agree.
+            digest += rows[row, column] * ((column + 1) ** 2 * 0x9E3779B1 & 0xFFFF) / 0xFFFF
+            length += np.float64(rows[row, column]) ** 2
+        if witness[leaf] == _UNSEEN:
+            witness[leaf] = digest
+        elif (digest - witness[leaf]) ** 2 > RESOLUTION * length:
             witness[leaf] = _VARIED
 
 
@@ -158,19 +172,12 @@ def _split(tree: Tree, size: Array, leaf: int, n_children: int) -> None:
 
 @kernel
 def _present(
-    tree: Tree,
-    counters: _Counters,
-    rows: Array,
-    order: Array,
-    pulls: Array,
-    threshold: float,
-    limits: tuple[int, int, int],
+    tree: Tree, counters: _Counters, rows: Array, pulls: Array, threshold: float, limits: tuple[int, int, int]
 ) -> None:
-    """Train on the rows in the given order. The tree must have room for every split."""
+    """Train on the rows in turn. The tree must have room for every split."""
     fanout, max_leaves, max_depth = limits
-    stack = np.empty((fanout * len(pulls) + 1, 2), np.int64)
-    for step, row in enumerate(order):
-        prefetch_row(rows, order[min(step + 2, len(order) - 1)])
+    stack = np.empty((max(fanout, tree.n_children.max()) * len(pulls) + 1, 2), np.int64)
+    for row in range(len(rows)):
         leaf = _best_matching_unit(tree, rows, row)
         _pull_leaves(tree, leaf, rows, row, pulls, stack)
         counters.hits[leaf] += 1
@@ -181,7 +188,7 @@ def _present(
                 _split(tree, counters.size, leaf, min(fanout, room + 1))
 
 
-def _pulls(settings: Growth, epoch: int) -> Array:
+def _pulls(settings: Growth, epoch: float) -> Array:
     """Return alpha * exp(-d^2 / (2 sigma^2)) for each tree distance d at which it matters."""
     cooled = math.exp(-settings.cooling * epoch)
     distances = np.arange(2 * settings.max_depth)
@@ -195,8 +202,8 @@ def _with_room(tree: Tree, counters: _Counters, n_nodes: int) -> tuple[Tree, _Co
     if n_nodes <= len(tree.parent):
         return tree, counters
 
-    def enlarged(array: Array, fill: int = 0) -> Array:
-        larger = aligned_zeros((n_nodes + len(array), *array.shape[1:]), array.dtype)
+    def enlarged(array: Array, fill: float = 0) -> Array:
+        larger = aligned_zeros((n_nodes + len(array) // 4, *array.shape[1:]), array.dtype)
         larger[: len(array)] = array
         if fill:
             larger[len(array) :] = fill
@@ -206,45 +213,68 @@ def _with_room(tree: Tree, counters: _Counters, n_nodes: int) -> tuple[Tree, _Co
     return Tree(*map(enlarged, tree)), _Counters(hits, witness, counters.size)
 
 
-def grow(rows: Array, settings: Growth, rng: np.random.Generator) -> tuple[Tree, list[int]]:
-    """Grow a tree on float32 rows; return it with its number of leaves after each epoch.
+class Sapling:
+    """A tree with the counts that let it grow on. It starts as one node, at the rows' centre."""
+
+    def __init__(self, rows: Rows) -> None:
+        sample = rows[np.arange(0, rows.shape[0], rows.shape[0] // _ROWS_FOR_CENTRE + 1)]
+        centre = sample.mean(axis=0, dtype=np.float64, keepdims=True).astype(np.float32)
+        self._tree = Tree(centre, *(np.array([start], np.int32) for start in (-1, 0, 0, 0)))
+        self._counters = _Counters(np.zeros(1), np.array([_UNSEEN]), np.array([1, 1]))
+        self._epochs = 0.0
+        self.history: list[int] = []  # The number of leaves after each call of `train`.
+
+    @property
+    def tree(self) -> Tree:
+        """A view of the nodes so far."""
+        return Tree(*(array[: self._counters.size[0]] for array in self._tree))
+
+    def train(
+        self, rows: Rows, order: Array, settings: Growth, threshold: float, max_leaves: int, share: float = 1
+    ) -> None:
+        """Show the tree these rows, which make up a share of an epoch."""
+        fanout, pulls = settings.fanout, _pulls(settings, self._epochs)
+        for part in batches(len(order), rows.shape[1]):
+            batch, (n_nodes, n_leaves) = rows[order[part]], self._counters.size
+            splits = min(
+                n_leaves + len(batch) / threshold, len(batch), (max_leaves - n_leaves) / (fanout - 1)
+            )
+            room = n_nodes + fanout * (max(int(splits), 0) + 1)
+            self._tree, self._counters = _with_room(self._tree, self._counters, room)
+            limits = (fanout, max_leaves, settings.max_depth)
+            _present(self._tree, self._counters, batch, pulls, float(threshold), limits)
+        self._counters.hits[:] *= settings.decay**share
+        self._epochs += share
+        self.history.append(int(self._counters.size[1]))
+
+    def learn_batch(self, rows: Array, n_seen: int, settings: Growth, rng: np.random.Generator) -> None:
+        """Train once on a stream's latest rows, which bring it to `n_seen`."""
+        threshold, max_leaves = settings.split_threshold or _STREAM_THRESHOLD, settings.n_leaves or n_seen
+        self.train(rows, rng.permutation(len(rows)), settings, threshold, max_leaves, len(rows) / n_seen)
+
+
+def grow(rows: Rows, settings: Growth, rng: np.random.Generator) -> Sapling:
+    """Grow a tree from nothing.
 
     With a threshold alone, growth ends as published: when an epoch adds less than `min_growth`.
     With `n_leaves`, it ends at that size, or when no leaf holds two different rows.
     """
-    fanout, wanted = settings.fanout, settings.n_leaves
-    max_leaves = min(wanted or len(rows), len(rows))
-    threshold = settings.split_threshold or _HITS_PER_LEAF * (fanout - 1) / 2
-    epoch_size = len(rows)
-    if settings.split_threshold is None:
-        epoch_size = max_leaves * _SHORTEST_EPOCH
-
-    centre = rows.mean(axis=0, dtype=np.float64, keepdims=True).astype(np.float32)
-    tree = Tree(centre, *(np.array([start], np.int32) for start in (-1, 0, 0, 0)))
-    counters = _Counters(np.zeros(1), np.array([_UNSEEN]), np.array([1, 1]))
-    history: list[int] = []
-    upcoming = np.empty(0, np.int64)
-    for epoch in range(settings.max_epochs):
-        before = int(counters.size[1])
+    n_rows, wanted, sapling = rows.shape[0], settings.n_leaves, Sapling(rows)
+    max_leaves = min(wanted or n_rows, n_rows)
+    threshold = settings.split_threshold or _HITS_PER_LEAF * (settings.fanout - 1) / 2
+    epoch_size = max_leaves * _SHORTEST_EPOCH if settings.split_threshold is None else n_rows
+    upcoming, n_leaves = np.empty(0, np.int64), 1
+    for _ in range(settings.max_epochs):
         while len(upcoming) < epoch_size:
-            upcoming = np.concatenate([upcoming, rng.permutation(len(rows))])
-        pulls = _pulls(settings, epoch)
-        for start in range(0, epoch_size, _ROWS_PER_CALL):
-            order = upcoming[start : min(start + _ROWS_PER_CALL, epoch_size)]
-            n_nodes, n_leaves = counters.size
-            splits = min(n_leaves + len(order) / threshold, (max_leaves - n_leaves) / (fanout - 1))
-            tree, counters = _with_room(tree, counters, n_nodes + fanout * (int(splits) + 1))
-            limits = (fanout, max_leaves, settings.max_depth)
-            _present(tree, counters, rows, order, pulls, float(threshold), limits)
-        upcoming = upcoming[epoch_size:]
-        counters.hits[:] *= settings.decay
-        history.append(int(counters.size[1]))
-        stalled = history[-1] < before * (1 + settings.min_growth)
-        if history[-1] == max_leaves or (stalled and (wanted is None or threshold < 1)):
+            upcoming = np.concatenate([upcoming, rng.permutation(n_rows)])
+        sapling.train(rows, upcoming[:epoch_size], settings, threshold, max_leaves)
+        upcoming, before, n_leaves = upcoming[epoch_size:], n_leaves, sapling.history[-1]
+        stalled = n_leaves < before * (1 + settings.min_growth)
+        if n_leaves == max_leaves or (stalled and (wanted is None or threshold < 1)):
             break
         if stalled:
             threshold /= 2
-    return Tree(*(array[: counters.size[0]] for array in tree)), history
+    return sapling
 
 
 def tree_distances(tree: Tree, first: Array, second: Array) -> Array:

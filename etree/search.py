@@ -1,46 +1,90 @@
-"""The one search kernel: down a table's levels on several paths, then an exact rerank."""
+"""The one search kernel: down a table's levels on several paths, then an exact rerank.
+
+At each level a query keeps a count of the best members, and also all that lie within a margin. A
+query with no clear favourite, or far from everything, therefore widens its own search.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
+from numba import types
+from numba.extending import overload
 
-from etree import simd
-from etree.codes import Table, scan
-from etree.distance import offer, prefetch_row, sort_heap, squared_distance
-from etree.jit import Array, inner, kernel
-from etree.projection import Projection, project_into
-from etree.selection import STRIDE, gather, pad, rough_threshold
+from etree import dot_codes, lookup_codes, simd
+from etree.distance import product, rerank, squared_distance
+from etree.jit import Array, Float, inner, kernel
+from etree.projection import ROWS_AT_ONCE, Projection, project_into
+from etree.selection import INFINITE, STRIDE, gather, pad, rough_threshold
 from etree.simd import LANES
+from etree.table import Errand, Query, Table
 
 EVERY_ROW = np.empty(0, np.bool_)
+COUNT, MARGIN = range(2)  # The rows of an effort, which has a column for each level.
+SHORT, UNLIKE = -1, -2  # The last id of a query that met too few rows, or that the tree gave up on.
 _NO_PROJECTION = Projection(np.empty(0, np.float32), np.empty((0, 0, 0), np.float32))
-_PROJECTED_AT_ONCE = 16
-_ROWS_AHEAD = 4
-_CHOSEN, _SCORES, _VISITED, _SPARE = range(4)  # The rows of the scratch array.
+_PROJECTED_AT_ONCE = 4 * ROWS_AT_ONCE
+# What the projection drops of a query is hidden from every level, so it counts more than the rest.
+_DROPPED_WEIGHT = np.float32(3)
+_TELLING_NEIGHBOUR = 10
+_CHOSEN, _SCORES, _VISITED, _SPARE, _WAITING = range(5)  # The rows of the scratch array.
+
+
+class Limits(NamedTuple):
+    """What a search assumes, and when it gives up on a query."""
+
+    ceiling: float = 0.0  # Above 0, rank by inner product; it is twice the points' squared length.
+    farthest: float = np.inf  # Of a tenth neighbour, for the calibration to vouch for a query.
+    most_blocks: float = np.inf
+    most_reranked: float = np.inf
+    least_share: float = 0.0  # Of a shortlist, that a filter should admit.
 
 
 # Plain tuples: numba types those in C, and named ones two microseconds later in Python.
+UNLIMITED = tuple(Limits())
 Searchable = tuple[Array, ...]
-# Squared distances and ids, (n_queries, k); how many queries met too few rows, so that their last
-# ids are -1; and in all, the groups opened, blocks scanned and rows reranked.
+# Measures and ids, (n_queries, k); how many queries are SHORT or UNLIKE; and in all, the groups
+# opened, blocks scanned and rows reranked.
 Found = tuple[Array, Array, int, tuple[int, int, int]]
 
 
-def searchable(table: Table, projection: Projection | None, rows: Array) -> Searchable:
+def searchable(table: Table, projection: Projection | None, rows: Array, effort: Array) -> Searchable:
     """Bundle what `search` reads. With no projection, queries are points of the table already."""
-    return (*table, *(projection or _NO_PROJECTION), rows)
+    origin, axes = projection or _NO_PROJECTION
+    return (*table, origin[None], axes, rows, effort)
+
+
+def _prepare(table: Table, points: Array, point: int, weights: Array) -> Float:
+    """Call the `prepare` of the table's kind of codes."""
+
+
+def _scan(table: Table, groups: Array, query: Query, errand: Errand, visited: Array, scores: Array) -> None:
+    """Call the `scan` of the table's kind of codes."""
+
+
+@overload(_prepare, jit_options={"forceinline": True, "_nrt": False})
+def _prepare_for_type(table, points, point, weights):  # type: ignore[no-untyped-def]  # numba compares annotations
+    prepare = dot_codes.prepare if table[0].dtype == types.float32 else lookup_codes.prepare
+    return lambda table, points, point, weights: prepare(table, points, point, weights)
+
+
+@overload(_scan, jit_options={"forceinline": True, "_nrt": False})
+def _scan_for_type(table, groups, query, errand, visited, scores):  # type: ignore[no-untyped-def]
+    scan = dot_codes.scan if table[0].dtype == types.float32 else lookup_codes.scan
+    return lambda table, groups, query, errand, visited, scores: scan(
+        table, groups, query, errand, visited, scores
+    )
 
 
 @inner
-def _best_members(table: Table, n_blocks: int, wanted: int, bound: int, scratch: Array) -> int:
-    """Choose about `wanted` of the members just scanned, each once; return how many."""
+def _members_within(table: Table, n_blocks: int, limit: int, bound: int, scratch: Array) -> int:
+    """Choose the members just scanned that score within a limit, each once; return how many."""
     chosen, scores, visited, spare = scratch[_CHOSEN], scratch[_SCORES], scratch[_VISITED], scratch[_SPARE]
-    pad(scores, n_blocks * LANES)
-    limit = rough_threshold(scores, n_blocks * LANES, wanted, spare)
     found = gather(scores, n_blocks * LANES, limit, chosen)
     for turn in range(found):
         chosen[turn] = visited[chosen[turn] // LANES] * LANES + chosen[turn] % LANES
         simd.prefetch(table.members, chosen[turn])
 
-    # A row lies in two leaves. An open-addressed set, never half full, drops the repeats.
+    # A member may have two homes. An open-addressed set, never half full, drops the repeats.
     size = LANES
     while size < 8 * found and 2 * size <= len(spare):
         size *= 2
@@ -59,27 +103,38 @@ def _best_members(table: Table, n_blocks: int, wanted: int, bound: int, scratch:
 
 
 @inner
-def _keep_allowed(chosen: Array, count: int, allow: Array) -> int:
-    kept = 0
-    for turn in range(count):
-        chosen[kept] = chosen[turn]
-        kept += allow[chosen[turn]]
-    return kept
+def _limit(scratch: Array, n_blocks: int, effort: Array, level: int, dropped: Float) -> tuple[Float, int]:
+    """Return a level's lowest score, and the bits of the highest that it keeps."""
+    scores, count = scratch[_SCORES], n_blocks * LANES
+    pad(scores, count)
+    lowest, limit = rough_threshold(scores, count, int(effort[COUNT, level]), scratch[_SPARE])
+    # The nearest row may be a copy of the query, and says nothing of the others.
+    anchor = np.int32(limit if level == effort.shape[1] - 1 else lowest).view(np.float32)
+    # The error of a node as a guide, and of a code as an estimate, grow with the query's distance.
+    reach = np.float32(anchor + effort[MARGIN, level] * (anchor + _DROPPED_WEIGHT * dropped))
+    return np.int32(lowest).view(np.float32), max(limit, min(np.float32(reach).view(np.int32), INFINITE - 1))
 
 
 @inner
-def _rerank(rows: Array, queries: Array, query: int, chosen: Array, distances: Array, ids: Array) -> None:
-    for row in chosen:  # Starts every page walk at once.
-        simd.prefetch(rows, row * rows.shape[1])
-    for row in chosen[:_ROWS_AHEAD]:
-        prefetch_row(rows, row)
-    for at in range(len(ids)):
-        distances[at], ids[at] = np.inf, -1
-    for turn, row in enumerate(chosen):
-        if turn + _ROWS_AHEAD < len(chosen):
-            prefetch_row(rows, chosen[turn + _ROWS_AHEAD])
-        offer(distances, ids, squared_distance(rows, row, queries, query), row)
-    sort_heap(distances, ids)
+def _fit_point(origin: Array, queries: Array, query: int, points: Array, point: int, ceiling: Float) -> Float:
+    """Return the squared length that a query's point lacks. By product, make it half as long as the rows."""
+    whole = squared_distance(origin, 0, queries, query)
+    dropped = max(whole - product(points, point, points, point), np.float32(0))
+    if not (ceiling and whole):
+        return dropped
+    factor = np.float32(np.sqrt(ceiling / 8 / np.float64(whole)))
+    for column in range(points.shape[1]):
+        points[point, column] *= factor
+    return dropped * factor * factor
+
+
+@inner
+def _keep_allowed(chosen: Array, count: int, allow: Array, allowed: Array) -> int:
+    kept = 0
+    for turn in range(count):
+        allowed[kept] = chosen[turn]
+        kept += allow[chosen[turn]] if len(allow) else True
+    return kept
 
 
 @inner
@@ -91,40 +146,72 @@ def _count_blocks(table: Table, groups: Array) -> int:
 
 
 @kernel
-def search(
-    arrays: Searchable, queries: Array, k: int, widths: Array, allow: Array, least_share: float
-) -> Found:
-    """Find the k rows nearest to each query, keeping about `widths[level]` members a level.
-
-    `allow` is a mask over the rows, which should admit `least_share` of a query's shortlist.
-    """
-    table, (origin, axes, rows) = Table(*arrays[:4]), arrays[4:]
+def search(arrays: Searchable, queries: Array, k: int, allow: Array, limits: tuple[float, ...]) -> Found:
+    """Find the k rows nearest to each query. `allow` is a mask over the rows, or empty."""
+    table, (origin, axes, rows, effort) = Table(*arrays[:4]), arrays[4:]
+    _, farthest, most_blocks, most_reranked, least_share = limits
+    ceiling, last, width = np.float32(limits[0]), effort.shape[1] - 1, table.centres.shape[1]
     distances, ids = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
-    n_short = n_opened = n_scanned = n_reranked = 0
-    weights = np.empty(table.centres.shape[1], np.int8)
-    centred = np.empty((4, queries.shape[1]), np.float32)
-    points = np.empty((_PROJECTED_AT_ONCE, len(weights)), np.float32) if len(axes) else queries
-    scratch = np.empty((4, 4096), np.int32)
-    for query in range(len(queries)):
-        point = query % _PROJECTED_AT_ONCE if len(axes) else query
-        if len(axes) and not point:
-            project_into(origin, axes, queries[query : query + _PROJECTED_AT_ONCE], centred, points)
-        scratch[_CHOSEN, 0], count = 0, 1
-        for level, wanted in enumerate(widths):
-            n_blocks = _count_blocks(table, scratch[_CHOSEN, :count])
-            if 4 * (n_blocks * LANES + STRIDE) > scratch.shape[1]:
-                larger = np.empty((4, 8 * (n_blocks * LANES + STRIDE)), np.int32)
-                for turn in range(count):
-                    larger[_CHOSEN, turn] = scratch[_CHOSEN, turn]
-                scratch = larger
-            n_opened += count
-            n_scanned += n_blocks
-            scan(table, scratch[_CHOSEN, :count], points, point, weights, scratch[_VISITED], scratch[_SCORES])
-            bound = len(rows) if level == len(widths) - 1 else len(table.centres)
-            count = _best_members(table, n_blocks, wanted, bound, scratch)
-        kept = _keep_allowed(scratch[_CHOSEN], count, allow) if len(allow) else count
-        kept = kept if kept >= least_share * count else 0
-        n_short += kept < k
-        n_reranked += kept
-        _rerank(rows, queries, query, scratch[_CHOSEN, :kept], distances[query], ids[query])
-    return distances, ids, n_short, (n_opened, n_scanned, n_reranked)
+    n_unanswered = n_opened = n_scanned = n_reranked = 0
+    weights = np.empty(8 * width, np.int8)
+    centred, units = np.empty((ROWS_AT_ONCE, axes.shape[1]), axes.dtype), np.empty(ROWS_AT_ONCE, np.float32)
+    points = np.empty((_PROJECTED_AT_ONCE, width), np.float32) if len(axes) else queries
+    scratch = np.empty((5, 16384), np.int32)
+    # A query's shortlist waits while the next query scans, and is fetched meanwhile.
+    waiting, n_waiting = -1, 0
+    for query in range(len(queries) + 1):
+        count, is_unlike, lowest = 0, False, np.float32(0)
+        if query < len(queries):
+            point, dropped = query, np.float32(0)
+            if len(axes):
+                point = query % _PROJECTED_AT_ONCE
+                if not point:
+                    project_into(
+                        origin[0], axes, queries[query : query + _PROJECTED_AT_ONCE], centred, units, points
+                    )
+                dropped = _fit_point(origin, queries, query, points, point, ceiling)
+            aimed = points, point, weights, _prepare(table, points, point, weights), ceiling
+            scratch[_CHOSEN, 0], count = 0, 1
+            for level in range(last + 1):
+                n_blocks = _count_blocks(table, scratch[_CHOSEN, :count])
+                if is_unlike := n_blocks > most_blocks or (level == last and lowest + dropped > farthest):
+                    break
+                if 4 * (n_blocks * LANES + STRIDE) > scratch.shape[1]:
+                    larger = np.empty((5, 8 * (n_blocks * LANES + STRIDE)), np.int32)
+                    for turn in range(max(count, n_waiting)):
+                        larger[_CHOSEN, turn], larger[_WAITING, turn] = (
+                            scratch[_CHOSEN, turn],
+                            scratch[_WAITING, turn],
+                        )
+                    scratch = larger
+                n_opened += count
+                n_scanned += n_blocks
+                errand = rows, scratch[_WAITING, : n_waiting if level == last else 0]
+                _scan(table, scratch[_CHOSEN, :count], aimed, errand, scratch[_VISITED], scratch[_SCORES])
+                lowest, limit = _limit(scratch, n_blocks, effort, level, dropped)
+                bound = len(rows) if level == last else len(table.centres)
+                count = _members_within(table, n_blocks, limit, bound, scratch)
+        if waiting >= 0:
+            rerank(
+                rows,
+                scratch[_WAITING, :n_waiting],
+                queries,
+                waiting,
+                ceiling > 0,
+                distances[waiting],
+                ids[waiting],
+            )
+            if n_waiting >= k and distances[waiting, min(k, _TELLING_NEIGHBOUR) - 1] > farthest:
+                ids[waiting, -1] = UNLIKE
+                n_unanswered += 1
+        if query == len(queries):
+            break
+        if is_unlike or count > most_reranked:
+            ids[query, -1], waiting, n_waiting = UNLIKE, -1, 0
+            n_unanswered += 1
+            continue
+        waiting, n_waiting = query, _keep_allowed(scratch[_CHOSEN], count, allow, scratch[_WAITING])
+        n_waiting = n_waiting if n_waiting >= least_share * count else 0
+        n_unanswered += n_waiting < k
+        n_reranked += n_waiting
+    return distances, ids, n_unanswered, (n_opened, n_scanned, n_reranked)

@@ -21,29 +21,30 @@ def pad(scores: Array, count: int) -> None:
 
 
 @inner
-def threshold(scores: Array, count: int, wanted: int) -> int:
-    """Bisect for a limit that admits `wanted` of the padded scores, or up to an eighth more."""
+def threshold(scores: Array, count: int, wanted: int) -> tuple[int, int]:
+    """Return the lowest of the padded scores, and a limit that admits `wanted` or up to an eighth more."""
     least, most = simd.full(INFINITE, np.int32), simd.full(0, np.int32)
     for at in range(0, count, LANES):
         values = simd.load(scores, at)
         least = simd.minimum(least, values)
         # Adding one to its exponent turns infinity negative, and keeps the rest in order.
         most = simd.maximum(most, values + 0x800000)
-    low, high = simd.smallest(least), simd.largest(most) - 0x800000
+    lowest = low = simd.smallest(least)
+    high = simd.largest(most) - 0x800000
     while low < high:
         middle = (low + high) >> 1
         admitted = 0
         for at in range(0, count, LANES):
             admitted += simd.count_bits(simd.at_most(simd.load(scores, at), middle))
         if wanted <= admitted <= wanted + (wanted >> 3):
-            return int(middle)
+            return int(lowest), int(middle)
         low, high = (middle + 1, high) if admitted < wanted else (low, middle)
-    return int(high)
+    return int(lowest), int(high)
 
 
 @inner
-def rough_threshold(scores: Array, count: int, wanted: int, minima: Array) -> int:
-    """Return a limit that admits at least `wanted` scores, in one pass over them.
+def rough_threshold(scores: Array, count: int, wanted: int, minima: Array) -> tuple[int, int]:
+    """Return the lowest score and a limit that admits at least `wanted`, in one pass over them.
 
     The scores are dealt into a few times `wanted` buckets, and only the buckets' minima are
     bisected. The lowest scores seldom share a bucket, so few extra pass.

@@ -1,136 +1,95 @@
-"""An immutable run of an index's rows, and the choice between tree search and exact scan."""
+"""An immutable run of an index's rows, with their ids and keys."""
 
 import functools
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
-from etree.arrayfile import Arrays, expect, group_of, prefixed
-from etree.calibration import effort_for
-from etree.cost import largest_batch_for
-from etree.exact import exact_search
+from etree.arrayfile import Arrays, expect
 from etree.jit import Array
-from etree.partition import Partition
-from etree.search import EVERY_ROW, Searchable, search, searchable
-from etree.threads import joined, over_slices
-
-_WIDENING = 4
-_CAUTION = 1.3  # Near a tie the exact scan wins, as its cost is surer.
-_QUERIES_A_TASK = 256
-_REMEMBERED_PLANS = 64
-
-
-class _Plan(NamedTuple):
-    largest_batch: float  # Larger ones are scanned exactly.
-    arrays: Searchable
-    widths: Array
-    least_share: float
-
-
-def _search_slice(plan: _Plan, queries: Array, k: int, allow: Array, part: slice) -> tuple[Array, Array]:
-    return search(plan.arrays, queries[part], k, plan.widths, allow, plan.least_share)[:2]
+from etree.keys import keys_from_array, keys_to_array
+from etree.planner import Planner
+from etree.storage import FLOAT16, STEP_BYTES
 
 
 @dataclass(frozen=True)
 class Shard:
-    """Rows with their ids. Without a partition, every search is an exact scan."""
+    """Rows, and the planner that searches them."""
 
-    rows: Array  # (n_rows, n_dimensions) float32 or uint8
+    planner: Planner
     ids: Array  # (n_rows,) int64, rising
-    partition: Partition | None
+    keys: Array | None  # If the user gave any, they take the place of the ids in every answer.
     alive: Array | None = None  # None until a row is removed.
-    _plans: dict[tuple[int, int, float, int], _Plan | None] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.ids) if self.alive is None else int(np.count_nonzero(self.alive))
 
-    def locate(self, ids: Array) -> tuple[Array, Array]:
-        """Return a row for each id, and a mask of the ids that this shard does hold."""
-        rows = ids - self.ids[0] if self._gapless else np.searchsorted(self.ids, ids)
-        rows = rows.clip(0, len(self.ids) - 1)
-        present = self.ids[rows] == ids
+    @property
+    def rows(self) -> Array:
+        """The rows in their stored form, those that were removed included."""
+        return self.planner.rows
+
+    @property
+    def names(self) -> Array:
+        """What the user calls each row: its key, or else its id."""
+        return self.ids if self.keys is None else self.keys
+
+    @property
+    def living(self) -> Array:
+        """The numbers of the rows that were not removed."""
+        return np.arange(len(self.ids)) if self.alive is None else np.flatnonzero(self.alive)
+
+    def locate(self, names: Array) -> tuple[Array, Array]:
+        """Return a row for each name, and a mask of the names that this shard does hold."""
+        last = len(self.ids) - 1
+        if self.keys is not None:
+            rows = self._key_order[np.searchsorted(self.keys, names, sorter=self._key_order).clip(0, last)]
+        else:
+            rows = (names - self.ids[0] if self._gapless else np.searchsorted(self.ids, names)).clip(0, last)
+        present = np.asarray(self.names[rows] == names)
         return rows, present if self.alive is None else present & self.alive[rows]
+
+    @functools.cached_property
+    def _key_order(self) -> Array:
+        return np.argsort(self.names)
 
     @functools.cached_property
     def _gapless(self) -> bool:
         return bool(self.ids[-1] - self.ids[0] == len(self.ids) - 1)
 
+    @functools.cached_property
+    def is_named_by_row(self) -> bool:
+        """Whether the names are simply 0, 1, 2 ..."""
+        return self.keys is None and bool(self.ids[-1] == len(self.ids) - 1)
+
     def search(
         self, queries: Array, k: int, recall: float, allow: Array | None, n_jobs: int
     ) -> tuple[Array, Array]:
-        """Return squared distances and ids of up to k rows a query. `allow` is over ids."""
+        """Return the measures and names of up to k rows a query. `allow` is over ids."""
         mask, count = self.alive, len(self.ids)
         if allow is not None:
             mask = allow[self.ids[0] : self.ids[-1] + 1] if self._gapless else allow[self.ids]
             mask = mask if self.alive is None else mask & self.alive
         if mask is not None and not (count := int(np.count_nonzero(mask))):
-            return np.empty((len(queries), 0), np.float32), np.empty((len(queries), 0), np.int64)
-        distances, rows = self._search(queries, k if k < count else count, 1, recall, mask, count, n_jobs)
-        return distances, rows if self._counts_from_zero else self.ids[rows]
-
-    @functools.cached_property
-    def _counts_from_zero(self) -> bool:
-        return bool(self.ids[-1] == len(self.ids) - 1)
-
-    def _plan(self, k: int, widening: int, recall: float, count: int) -> _Plan | None:
-        """Return how to search the tree, or None if only an exact scan will do."""
-        share = count / len(self.ids)
-        # The k nearest allowed rows are expected among this many nearest rows of any kind.
-        reach = widening * k / share * (1.5 - share / 2)
-        if not self.partition or not (effort := effort_for(self.partition.curves, reach, recall)):
-            return None
-        arrays = searchable(self.partition.table, self.partition.projection, self.rows)
-        largest_batch = largest_batch_for(_CAUTION * effort.cost, self.rows, count)
-        # Where allowed rows are rarer around a query than elsewhere, this effort proves nothing.
-        return _Plan(largest_batch, arrays, effort.widths, least_share=0.75 * k / reach)
-
-    def _search(
-        self,
-        queries: Array,
-        k: int,
-        widening: int,
-        recall: float,
-        mask: Array | None,
-        count: int,
-        n_jobs: int,
-    ) -> tuple[Array, Array]:
-        try:
-            plan = self._plans[key := (k, widening, recall, count)]
-        except KeyError:
-            if len(self._plans) > _REMEMBERED_PLANS:
-                self._plans.clear()
-            plan = self._plans[key] = self._plan(*key)
-        if plan is None or len(queries) > plan.largest_batch:
-            return exact_search(self.rows, queries, k, None if mask is None else np.flatnonzero(mask), n_jobs)
-        allow = EVERY_ROW if mask is None else mask
-        _, arrays, widths, least_share = plan
-        if len(queries) == 1:
-            distances, rows, any_short, _ = search(arrays, queries, k, widths, allow, least_share)
-        else:
-            task = functools.partial(_search_slice, plan, queries, k, allow)
-            distances, rows = joined(over_slices(task, len(queries), n_jobs, _QUERIES_A_TASK))
-            any_short = True
-        if any_short and len(short := np.flatnonzero(rows[:, -1] < 0)):
-            distances[short], rows[short] = self._search(
-                queries[short], k, widening * _WIDENING, recall, mask, count, n_jobs
-            )
-        return distances, rows
+            return np.empty((len(queries), 0), np.float32), np.empty((len(queries), 0), self.names.dtype)
+        measures, rows = self.planner.search(queries, k if k < count else count, recall, mask, count, n_jobs)
+        return measures, rows if self.is_named_by_row else self.names[rows]
 
     def to_arrays(self) -> Arrays:
         """Flatten for a file."""
         alive = {} if self.alive is None else {"alive": self.alive.view(np.uint8)}
-        partition = self.partition.to_arrays() if self.partition else {}
-        return {"rows": self.rows, "ids": self.ids, **alive, **prefixed("partition", partition)}
+        keys = {} if self.keys is None else {"keys": keys_to_array(self.keys)}
+        return {"rows": self.rows, "ids": self.ids, **keys, **alive, **self.planner.to_arrays()}
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays, n_dimensions: int) -> "Shard":
+    def from_arrays(cls, arrays: Arrays, n_dimensions: int, by_product: bool) -> "Shard":
         """Restore a shard, raising ValueError if the arrays do not fit together."""
         rows, ids = arrays["rows"], arrays["ids"]
-        expect(rows, np.uint8 if rows.itemsize == 1 else np.float32, max(len(ids), 1), n_dimensions)
+        dtype = rows.dtype if rows.dtype in (np.uint8, np.int8, FLOAT16) else np.float32
+        expect(rows, dtype, max(len(ids), 1), n_dimensions + STEP_BYTES * (dtype == np.int8))
         expect(ids, np.int64, len(rows))
         if ids[0] < 0 or (ids[1:] <= ids[:-1]).any():
             raise ValueError("ids are out of order")
         alive = arrays["alive"].reshape(len(ids)) != 0 if "alive" in arrays else None
-        stored = group_of("partition", arrays)
-        return cls(rows, ids, Partition.from_arrays(stored, n_dimensions) if stored else None, alive)
+        keys = keys_from_array(arrays["keys"]).reshape(len(ids)) if "keys" in arrays else None
+        return cls(Planner.from_arrays(arrays, rows, by_product), ids, keys, alive)

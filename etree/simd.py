@@ -1,7 +1,7 @@
 """Vectors of 16 lanes as numba values.
 
 Kernels are written once against these primitives. LLVM lowers a vector to one AVX-512 register,
-two of AVX2 or four of NEON. Only `dot_nibbles` names x86 instructions, and it has a portable form.
+two of AVX2 or four of NEON. What needs a processor's own instructions is in `etree.packed`.
 
 Vectors take `+ - * /` and `& | << >>`, with each other or with a scalar on the right, which is
 converted to the lanes' type. Array positions count elements of the flattened, C-ordered array and
@@ -12,12 +12,14 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
+ROUNDER = np.float32(1.5 * 2**23)  # Adding it leaves the nearest integer in the low bits.
 
 _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 _FAST = ("reassoc", "contract", "nsz")
@@ -39,28 +41,36 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(lane, LANES))
 
 
-def _call(builder: Any, name: str, result: Any, *args: Any, fastmath: Any = ()) -> Any:
+def target_features(context: Any) -> set[str]:
+    """Return what the processor that is compiled for can do, such as "+avx2"."""
+    return set(context.codegen().magic_tuple()[2].split(","))
+
+
+def emit_call(builder: Any, name: str, result: Any, *args: Any, fastmath: Any = ()) -> Any:
+    """Call one of LLVM's intrinsics."""
     signature = ir.FunctionType(result, [arg.type for arg in args])
     function = cgutils.get_or_insert_function(builder.module, signature, name)
     return builder.call(function, args, fastmath=fastmath)
 
 
-def _pick(builder: Any, first: Any, lanes: Any, second: Any = None) -> Any:
+def emit_pick(builder: Any, first: Any, lanes: Any, second: Any = None) -> Any:
+    """Make a vector of the given lanes, counted through one vector or two."""
     order = list(lanes)
     mask = ir.Constant(ir.VectorType(_I32, len(order)), order)
     return builder.shuffle_vector(first, first if second is None else second, mask)
 
 
-def _spread(context: Any, builder: Any, value: Any, given: Any, wanted: Vector) -> Any:
+def emit_spread(context: Any, builder: Any, value: Any, given: Any, wanted: Vector) -> Any:
     """Return `value` as a vector, repeating it if it is a scalar."""
     if isinstance(given, Vector):
         return value
     scalar = context.cast(builder, value, given, wanted.dtype)
     empty = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
-    return _pick(builder, builder.insert_element(empty, scalar, _I32(0)), [0] * LANES)
+    return emit_pick(builder, builder.insert_element(empty, scalar, _I32(0)), [0] * LANES)
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
+def emit_address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
+    """Point at a position, the second argument, of an array, the first."""
     if signature.args[0].layout != "C":
         raise TypeError("vector loads and stores need a C-ordered array")
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
@@ -74,9 +84,64 @@ def load(_: Any, array: Any, position: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = context.get_value_type(signature.return_type)
-        return builder.load(_address(context, builder, signature, args, vector), align=1)
+        return builder.load(emit_address(context, builder, signature, args, vector), align=1)
 
     return Vector(array.dtype)(array, position), generate
+
+
+def _as_floats(context: Any, builder: Any, values: Any, dtype: Any) -> Any:
+    """Widen a vector of any length. numba has no 16-bit floats: int16 is float16, and uint16 bfloat16."""
+    count = values.type.count
+    floats, words = ir.VectorType(ir.FloatType(), count), ir.VectorType(_I32, count)
+    if dtype == types.float32:
+        return values
+    if dtype == types.uint16:
+        return builder.bitcast(builder.shl(builder.zext(values, words), words([16] * count)), floats)
+    if dtype != types.int16:
+        return (builder.sitofp if dtype.signed else builder.uitofp)(values, floats)
+    if target_features(context) & {"+f16c", "+neon"}:
+        return builder.fpext(builder.bitcast(values, ir.VectorType(ir.HalfType(), count)), floats)
+    # Elsewhere LLVM would call a library function that numba does not provide.
+    shifted = builder.shl(builder.sext(values, words), words([13] * count))
+    sign_and_rest = builder.and_(shifted, words([-0x70002000] * count))
+    return builder.fmul(builder.bitcast(sign_and_rest, floats), floats([2.0**112] * count))
+
+
+def _load_as_floats(context: Any, builder: Any, signature: Any, args: Any, count: int) -> Any:
+    dtype = signature.args[0].dtype
+    stored = ir.VectorType(context.get_value_type(dtype), count)
+    values = builder.load(emit_address(context, builder, signature, args, stored), align=1)
+    return _as_floats(context, builder, values, dtype)
+
+
+@intrinsic
+def load_floats(_: Any, array: Any, position: Any) -> Any:
+    """Read 16 consecutive numbers as float32; see `etree.storage` for the 16-bit types."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _load_as_floats(context, builder, signature, args, LANES)
+
+    return Vector(types.float32)(array, position), generate
+
+
+@intrinsic
+def load_float(_: Any, array: Any, position: Any) -> Any:
+    """Read one number as `load_floats` does."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.extract_element(_load_as_floats(context, builder, signature, args, 1), _I32(0))
+
+    return types.float32(array, position), generate
+
+
+@intrinsic
+def load_float32(_: Any, octets: Any, position: Any) -> Any:
+    """Read four bytes as a float32."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(emit_address(context, builder, signature, args, ir.FloatType()), align=1)
+
+    return types.float32(octets, position), generate
 
 
 @intrinsic
@@ -84,29 +149,37 @@ def store(_: Any, array: Any, position: Any, vector: Any) -> Any:
     """Write 16 consecutive elements of the array's own type."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, signature, args, args[2].type), align=1)
+        builder.store(args[2], emit_address(context, builder, signature, args, args[2].type), align=1)
 
     return types.void(array, position, Vector(array.dtype)), generate
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, position: Any) -> Any:
-    """Start fetching an element's cache line. Any position is safe."""
+def _prefetcher(is_used_once: bool) -> Any:
+    @intrinsic
+    def fetch(_: Any, array: Any, position: Any) -> Any:
+        """Start fetching an element's cache line. Any position is safe."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(context, builder, signature, args, _I8)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            # AMD keeps such a line in its second cache and spares the third. Intel would drop it too soon.
+            locality = 0 if is_used_once and "+sse4a" in target_features(context) else 3
+            address = emit_address(context, builder, signature, args, _I8)
+            emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(locality), _I32(1))
 
-    return types.void(array, position), generate
+        return types.void(array, position), generate
+
+    return fetch
+
+
+prefetch, prefetch_once = _prefetcher(False), _prefetcher(True)
 
 
 @intrinsic
 def full(_: Any, value: Any, dtype: Any) -> Any:
-    """Repeat a scalar in every lane."""
-    vector = Vector(dtype.instance_type)
+    """Repeat a scalar in every lane. The type is a NumPy type, or an array's `dtype`."""
+    vector = Vector(dtype.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _spread(context, builder, args[0], signature.args[0], vector)
+        return emit_spread(context, builder, args[0], signature.args[0], vector)
 
     return vector(value, dtype), generate
 
@@ -144,7 +217,7 @@ def _lanewise(emit: Callable[[Any, bool, Any, Any], Any]) -> Any:
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            other = _spread(context, builder, args[1], signature.args[1], left)
+            other = emit_spread(context, builder, args[1], signature.args[1], left)
             return emit(builder, left.is_float, args[0], other)
 
         return left(left, left if isinstance(right, Vector) else right), generate
@@ -192,10 +265,10 @@ def _reduction(for_floats: str, for_integers: str) -> Any:
         def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
             lane = args[0].type.element
             if not vector.is_float:
-                return _call(builder, f"llvm.vector.reduce.{for_integers}.v16i32", lane, args[0])
+                return emit_call(builder, f"llvm.vector.reduce.{for_integers}.v16i32", lane, args[0])
             operands = [lane(-0.0), args[0]] if for_floats == "fadd" else args
             name = f"llvm.vector.reduce.{for_floats}.v16f32"
-            return _call(builder, name, lane, *operands, fastmath=(*_FAST, "nnan"))
+            return emit_call(builder, name, lane, *operands, fastmath=(*_FAST, "nnan"))
 
         return vector.dtype(vector), generate
 
@@ -212,7 +285,7 @@ def at_most(_: Any, vector: Any, limit: Any) -> Any:
     """Return a mask whose bit i says that lane i is no greater than the limit."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bound = _spread(context, builder, args[1], signature.args[1], vector)
+        bound = emit_spread(context, builder, args[1], signature.args[1], vector)
         lanes = _compare(builder, vector.is_float, "<=", args[0], bound)
         return builder.zext(builder.bitcast(lanes, _I16), _I64)
 
@@ -237,68 +310,3 @@ def lowest_bit(_: Any, mask: Any) -> Any:
         return builder.cttz(args[0], ir.IntType(1)(0))
 
     return types.int64(types.int64), generate
-
-
-def _dot_vnni(builder: Any, sums: Any, pairs: Any) -> Any:
-    for codes, weights in pairs:
-        sums = _call(builder, "llvm.x86.avx512.vpdpbusd.512", sums.type, sums, codes, weights)
-    return sums
-
-
-def _dot_avx2(builder: Any, sums: Any, pairs: Any) -> Any:
-    octets, words, lanes = ir.VectorType(_I8, 32), ir.VectorType(_I16, 16), ir.VectorType(_I32, 8)
-    halves = []
-    for half in (range(8), range(8, 16)):
-        low, high = (
-            _call(
-                builder,
-                "llvm.x86.avx2.pmadd.ub.sw",
-                words,
-                *(builder.bitcast(_pick(builder, operand, half), octets) for operand in pair),
-            )
-            for pair in pairs
-        )
-        both = builder.add(low, high)  # At most 4 * 15 * 128, so 16 bits hold it.
-        halves.append(_call(builder, "llvm.x86.avx2.pmadd.wd", lanes, both, words([1] * 16)))
-    return builder.add(sums, _pick(builder, halves[0], range(LANES), halves[1]))
-
-
-def _dot_portable(builder: Any, sums: Any, pairs: Any) -> Any:
-    words = ir.VectorType(_I16, 2 * LANES)
-    eight, sixteen = words([8] * 2 * LANES), sums.type([16] * LANES)
-    partial = words(None)
-    for pair in pairs:
-        codes, weights = (builder.bitcast(operand, words) for operand in pair)
-        for code, weight in ((builder.shl(codes, eight), builder.shl(weights, eight)), (codes, weights)):
-            product = builder.mul(builder.lshr(code, eight), builder.ashr(weight, eight))
-            partial = builder.add(partial, product)
-    both = builder.bitcast(partial, sums.type)
-    low, high = builder.ashr(builder.shl(both, sixteen), sixteen), builder.ashr(both, sixteen)
-    return builder.add(sums, builder.add(low, high))
-
-
-@intrinsic
-def dot_nibbles(_: Any, sums: Any, codes: Any, weights: Any, position: Any) -> Any:
-    """Add to each int32 lane the dot product of its eight 4-bit codes with eight int8 weights.
-
-    The low nibbles of a lane's four bytes meet the four weights at `position`, and the high
-    nibbles the next four.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        lanes = args[0].type
-        data = context.make_array(weights)(context, builder, args[2]).data
-        start = context.cast(builder, args[3], signature.args[3], types.intp)
-        pairs = []
-        for shift in (0, 4):
-            address = builder.gep(data, [builder.add(start, start.type(shift))])
-            four = builder.load(builder.bitcast(address, _I32.as_pointer()), align=1)
-            shifted = builder.lshr(args[1], lanes([shift] * LANES))
-            nibbles = builder.and_(shifted, lanes([0x0F0F0F0F] * LANES))
-            pairs.append((nibbles, _spread(context, builder, four, types.int32, sums)))
-        features = context.codegen().magic_tuple()[2].split(",")
-        if "+avx512vnni" in features:
-            return _dot_vnni(builder, args[0], pairs)
-        return (_dot_avx2 if "+avx2" in features else _dot_portable)(builder, args[0], pairs)
-
-    return sums(sums, codes, weights, position), generate

@@ -11,7 +11,7 @@ from etree.jit import Array
 
 _ROW_TYPES = {".fvecs": "<f4", ".bvecs": "u1"}
 _HDF5_SUFFIXES = (".h5", ".hdf5")
-_METRICS = {"euclidean": "euclidean", "angular": "cosine"}
+ANN_BENCHMARKS_METRICS = {"euclidean": "euclidean", "angular": "cosine"}
 
 
 class VectorSet(NamedTuple):
@@ -40,9 +40,9 @@ def _ann_benchmarks(path: Path) -> VectorSet:
         name = np.asarray(hdf.attrs.get("distance", "euclidean")).astype(str).item()
         queries = map_dataset(memory, hdf, "test") if "test" in hdf else None
         vectors = map_dataset(memory, hdf, "train")
-    if name not in _METRICS:
+    if name not in ANN_BENCHMARKS_METRICS:
         raise ValueError(f"{path} uses the distance {name!r}; only euclidean and angular are supported")
-    return VectorSet(vectors, queries, _METRICS[name])
+    return VectorSet(vectors, queries, ANN_BENCHMARKS_METRICS[name])
 
 
 def read_vectors(path: StrPath) -> VectorSet:

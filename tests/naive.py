@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 
 def embedded(X, metric):
@@ -14,7 +15,9 @@ def embedded(X, metric):
 
 def all_distances(X, Q, metric="euclidean"):
     X, Q = embedded(X, metric), embedded(Q, metric)
-    gaps = np.array([np.linalg.norm(X - query, axis=1) for query in Q])
+    if metric == "inner_product":
+        return -Q @ X.T
+    gaps = cdist(Q, X)
     return {"euclidean": gaps, "cosine": gaps**2 / 2, "hellinger": gaps / math.sqrt(2)}[metric]
 
 
@@ -26,7 +29,24 @@ def recall(X, Q, ids, allow=None, metric="euclidean"):
     k = ids.shape[1]
     limits = np.partition(distances, k - 1, axis=1)[:, k - 1, None]
     assert all(len(set(row)) == k for row in ids.tolist())
-    return (np.take_along_axis(distances, ids, 1) <= limits * (1 + 1e-5)).mean()
+    return (np.take_along_axis(distances, ids, 1) <= limits + 1e-5 * np.abs(limits)).mean()
+
+
+def codes(residuals, bits):
+    """What each coordinate is rounded to, in units of the residual's root mean square."""
+    scaled = residuals / np.sqrt((residuals**2).mean(axis=1, keepdims=True))
+    if bits == 4:
+        return np.floor(scaled / 0.335 + 8).clip(0, 15) - 7.5
+    return np.sign(scaled) * (1 if bits == 1 else np.where(np.abs(scaled) > 0.982, 1.51, 0.453))
+
+
+def embeddings(n_rows, n_dimensions, seed=0):
+    """Seeded unit rows in a cone, with many topics and a slowly falling spectrum, as a network's are."""
+    shape, rng = np.random.default_rng(n_dimensions), np.random.default_rng(seed)
+    spectrum = np.arange(1, n_dimensions + 1) ** -0.6
+    topics, axis = shape.normal(size=(300, n_dimensions)), shape.normal(size=n_dimensions)
+    rows = (topics[rng.integers(300, size=n_rows)] + 0.7 * rng.normal(size=(n_rows, n_dimensions))) * spectrum
+    return embedded(rows + 2 * axis / n_dimensions**0.5, "cosine").astype("f4")
 
 
 def clustered(n_rows, n_dimensions, seed=0, intrinsic=10):

@@ -128,7 +128,7 @@ def fit_words(sample: Sequence[Array], part: Part, rng: np.random.Generator) -> 
     padded = np.concatenate([_points(grid, projection, part.n_components, height_scale) for grid in grids])
     points = padded[:, : part.n_components + 1].copy()
 
-    tree, _ = grow(points, Growth(n_leaves=part.n_words), rng)
+    tree = grow(points, Growth(n_leaves=part.n_words), rng).tree
     centres = refine(tree, points, 5, rng).prototypes
     owners = _nearest_words(points, centres)
     counts = np.bincount(owners, minlength=len(centres)) + 1

@@ -124,7 +124,7 @@ class Words(Feature):
             len(rows),
             n_jobs,
         )
-        tree, _ = grow(points, Growth(n_leaves=n_words), rng)
+        tree = grow(points, Growth(n_leaves=n_words), rng).tree
         codebook = refine(tree, points, 2, rng, n_jobs, rotated=True)
         squared = codebook.nearest(points[:: len(points) // 4096 + 1].copy(), 1, BEAM)[0]
 

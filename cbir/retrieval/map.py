@@ -58,7 +58,7 @@ def _build(snapshot: Snapshot) -> Arrays:
     """Order the rows so that those below any node are consecutive."""
     rows, rng = np.flatnonzero(snapshot.present), np.random.default_rng(0)
     points = _points(snapshot, rows, rng)
-    tree, _ = grow(points, Growth(n_leaves=len(rows) // _PICTURES_PER_LEAF + 1, fanout=_FANOUT), rng)
+    tree = grow(points, Growth(n_leaves=len(rows) // _PICTURES_PER_LEAF + 1, fanout=_FANOUT), rng).tree
     leaves = best_matching_units(tree, points)
     sizes, starts = np.bincount(leaves, minlength=len(tree.parent)), np.zeros(len(tree.parent), np.int64)
     for node in range(len(sizes) - 1, 0, -1):  # A child is always created after its parent.

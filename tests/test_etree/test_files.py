@@ -1,3 +1,4 @@
+import pickle
 from pathlib import Path
 
 import h5py
@@ -132,3 +133,19 @@ def test_a_saved_index_of_format_1_opens_whole():
     index = TreeIndex.load(Path(__file__).with_name("format1.h5"), verify=True)
     assert len(index) == 2099 and np.array_equal(index.vectors(np.arange(4, 2100)), rows[4:])
     assert index.search(rows[4:9], k=1)[1].ravel().tolist() == [4, 5, 6, 7, 8]
+
+
+@pytest.mark.parametrize("how", ["save", "use"])
+def test_a_partition_of_format_1_is_not_trusted_but_renewed(tmp_path, how):
+    def has_tree(index):
+        return any("/tree/" in name for name in index.to_arrays())
+
+    index = pickle.loads(pickle.dumps(TreeIndex.load(Path(__file__).with_name("format1.h5"))))
+    queries = np.random.default_rng(1).uniform(-200, 500, (1500, 4))
+    exact = index.search(queries)[0]
+    assert not has_tree(index) and (exact == index.search(queries, recall=1.0)[0]).all()
+    if how == "save":
+        index.save(tmp_path / "new.h5")
+        index = TreeIndex.load(tmp_path / "new.h5", verify=True)
+    assert (index.search(queries)[0] <= exact[:, -1:]).mean() >= 0.95
+    assert has_tree(index) and len(index) == 2099

@@ -7,19 +7,21 @@ import numba
 import numpy as np
 import pytest
 
-from etree import simd
-from etree.codes import pack, scan
+from etree import dot_codes, lookup_codes, simd
+from etree.codebook import second_leaves
 from etree.exact import exact_search, paired_distances
-from etree.partition import _second_leaves
+from etree.packed import dot_nibbles, look_up
 from etree.projection import make_projection, principal_axes, project
 from etree.selection import STRIDE, gather, pad, rough_threshold
+from etree.storage import STORAGES, decoded, stored
+from etree.trunk import Packer
 
 rng = np.random.default_rng
 
 
 @numba.njit
 def dot(codes, weights, sums):
-    simd.store(sums, 0, simd.dot_nibbles(simd.load(sums, 0), simd.load(codes, 0), weights, 0))
+    simd.store(sums, 0, dot_nibbles(simd.load(sums, 0), simd.load(codes, 0), weights, 0))
 
 
 @pytest.mark.parametrize("extreme", [None, -128, 127])
@@ -34,13 +36,43 @@ def test_nibble_products_are_exact(extreme):
     )
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
-def test_distances_at_every_width(dtype):
+@numba.njit
+def looked_up(tables, codes):
+    simd.store(codes, 0, look_up(tables, 64, simd.load(codes, 0)))
+
+
+def test_each_quarter_looks_up_its_own_table():
+    tables, codes = rng(0).integers(-128, 128, 128, np.int8), rng(1).integers(0, 16, 64, np.int8)
+    expected = tables[64 + np.arange(64) // 16 * 16 + codes]
+    looked_up(tables, codes.view(np.int32))
+    assert (codes == expected).all()
+
+
+def test_every_float16_is_read_exactly():
+    values = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    values = values[np.isfinite(values)]
+    for width in (1, 16):  # One at a time, and as a vector.
+        rows = np.pad(values[:, None], ((0, 0), (0, width - 1))).view(np.int16)
+        found = paired_distances(rows, np.arange(len(rows))[None], np.ones((1, width), "f4"), True)
+        assert (found[0] == -2 * values.astype("f4")).all()
+
+
+@pytest.mark.parametrize("storage", [*STORAGES, "bytes"])
+def test_distances_and_products_at_every_width(storage):
     for width in range(1, 70):
-        rows = rng(width).integers(0, 256, (5, width)).astype(dtype)
-        queries = rng(0).random((2, width), "f4")
-        found = paired_distances(rows, np.tile(np.arange(5), (2, 1)), queries)
-        np.testing.assert_allclose(found, naive.all_distances(rows, queries) ** 2, rtol=1e-5)
+        values, queries = 256 * rng(width).random((5, width), "f4"), rng(0).random((2, width), "f4")
+        values = np.floor(values) if storage == "bytes" else values
+        rows = stored([values].copy, values.shape, storage.replace("bytes", "lossless"))
+        np.testing.assert_allclose(
+            decoded(rows), values, atol={"int8": 1.01, "float16": 0.07}.get(storage, 0)
+        )
+        pairs, values = np.tile(np.arange(5), (2, 1)), decoded(rows)
+        np.testing.assert_allclose(
+            paired_distances(rows, pairs, queries), naive.all_distances(values, queries) ** 2, rtol=1e-5
+        )
+        np.testing.assert_allclose(
+            paired_distances(rows, pairs, queries, True), -2 * queries @ values.T, rtol=1e-5
+        )
 
 
 @pytest.mark.parametrize("n_queries", [1, 5, 40])
@@ -51,49 +83,67 @@ def test_exact_search_equals_a_sort(n_rows, n_queries):
     k = min(7, len(subset))
     order = naive.all_distances(rows[subset], queries).argsort(axis=1)[:, :k]
     assert (exact_search(rows, queries, k, subset)[1] == subset[order]).all()
+    order = naive.all_distances(rows[subset], queries, "inner_product").argsort(axis=1)[:, :k]
+    assert (exact_search(rows, queries, k, subset, by_product=True)[1] == subset[order]).all()
 
 
-@pytest.mark.parametrize("n_rows", [1, 3, 4, 9])
+@pytest.mark.parametrize("n_rows", [1, 5, 6, 13])
 def test_projection_is_a_matrix_product_that_keeps_distances(n_rows):
     rows = naive.clustered(200, 21)
     projection = make_projection(*principal_axes(rows, 21, rng(0)), rng(0))
     points = project(projection, rows[:n_rows])
     matrix = projection.axes.swapaxes(0, 1).reshape(21, -1)
     np.testing.assert_allclose(points, (rows[:n_rows] - projection.origin) @ matrix, atol=1e-5)
+    np.testing.assert_allclose(project(projection.rounded(), rows[:n_rows]), points, atol=1e-3)
     np.testing.assert_allclose(
         naive.all_distances(points, points), naive.all_distances(rows[:n_rows], rows[:n_rows]), atol=1e-4
     )
 
 
-@numba.njit
-def estimate(table, groups, points):
-    visited, scores = np.empty(len(table.blocks), np.int32), np.empty(len(table.members), np.int32)
-    scan(table, groups, points, 0, np.empty(points.shape[1], np.int8), visited, scores)
-    return scores.view(np.float32)
+def estimator(codes):
+    prepare, scan = codes.prepare, codes.scan
+
+    @numba.njit
+    def estimate(table, groups, points, ceiling):
+        visited, scores = np.empty(2000, np.int32), np.empty(2000, np.int32)
+        weights = np.empty(8 * points.shape[1], np.int8)
+        query = points, 0, weights, prepare(table, points, 0, weights), ceiling
+        scan(table, groups, query, (points, groups[:0]), visited, scores)
+        return scores[: len(table.members)].view(np.float32)
+
+    return estimate
 
 
-@pytest.mark.parametrize("width", [32, 96])
-def test_scan_equals_its_formula_and_is_near_the_truth(width):
-    points, centres, query = (rng(n).normal(size=(n, width)).astype("f4") for n in (100, 3, 1))
-    groups, bias = rng(0).integers(3, size=100), rng(1).random(100, "f4")
-    table = pack(centres, points, groups, np.arange(100), bias)
-    scores = estimate(table, np.arange(3, dtype=np.int32), query)
+ESTIMATE = dict.fromkeys([1, 2], estimator(lookup_codes)) | {4: estimator(dot_codes)}
+
+
+@pytest.mark.parametrize("ceiling", [0, 2000])
+@pytest.mark.parametrize("bits, width", [(4, 32), (4, 96), (2, 32), (2, 160), (1, 64), (1, 192)])
+def test_scan_equals_its_formula_and_is_as_near_the_truth_as_claimed(bits, width, ceiling):
+    points, centres, query = (rng(n).normal(size=(n, width)).astype("f4") for n in (900, 3, 1))
+    groups, extra = rng(0).integers(3, size=900), rng(1).random(900, "f4")
+    packer = Packer(centres, np.bincount(groups), bits, by_product=bool(ceiling))
+    packer.add(points, groups[:, None], 0, 0, extra)
+    table, centres = packer.table, decoded(packer.table.centres)
+    scores = ESTIMATE[bits](table, np.arange(3, dtype=np.int32), query, np.float32(ceiling))
     assert np.isinf(scores[table.members < 0]).all()
     scores = scores[table.members >= 0][np.argsort(table.members[table.members >= 0])]
 
     residuals, gaps = points - centres[groups], query - centres[groups]
-    energy = (residuals**2).sum(axis=1)
-    codes = np.floor(residuals / (0.335 * np.sqrt(energy / width))[:, None] + 8).clip(0, 15) - 7.5
+    energy, codes = (residuals**2).sum(axis=1), naive.codes(residuals, bits)
     dots = energy / (codes * residuals).sum(axis=1) * (codes * gaps).sum(axis=1)
-    np.testing.assert_allclose(scores, (gaps**2).sum(axis=1) + energy + bias - 2 * dots, rtol=0.02)
-    np.testing.assert_allclose(scores, naive.all_distances(points, query)[0] ** 2 + bias, rtol=0.2)
+    scores -= extra + (ceiling - (points**2).sum(axis=1) if ceiling else 0)
+    noise = 2 * lookup_codes.NOISE[bits] * np.sqrt((gaps**2).sum(axis=1) * energy / width)
+    assert (np.abs(scores - ((gaps**2).sum(axis=1) + energy - 2 * dots)) < 0.5 * noise + 0.01 * width).all()
+    errors = (scores - naive.all_distances(points, query)[0] ** 2) / noise
+    assert abs(errors.mean()) < 0.2 and 0.7 < errors.std() < 1.1
 
 
 @numba.njit
 def select(scores, count, wanted):
     positions = np.empty_like(scores)
     pad(scores, count)
-    limit = rough_threshold(scores, count, wanted, np.empty_like(scores))
+    limit = rough_threshold(scores, count, wanted, np.empty_like(scores))[1]
     return positions[: gather(scores, count, limit, positions)]
 
 
@@ -113,7 +163,7 @@ def test_second_leaves_follow_the_soar_rule():
     first, others = points - leaves[nearest[:, 0]], points[:, None] - leaves[nearest[:, 1:]]
     losses = (others**2).sum(axis=2) + 1.5 * np.einsum("ij,ikj->ik", first, others) ** 2 / squared[:, :1]
     assert (
-        _second_leaves(leaves, squared, nearest) == nearest[np.arange(50), 1 + losses.argmin(axis=1)]
+        second_leaves(leaves, squared, nearest) == nearest[np.arange(50), 1 + losses.argmin(axis=1)]
     ).all()
 
 

@@ -1,3 +1,5 @@
+import itertools
+import pickle
 import subprocess
 import sys
 
@@ -10,8 +12,11 @@ from sklearn.neighbors import KNeighborsTransformer
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import etree.trunk
 from etree import EvolvingTree, TreeNeighborsTransformer
+from etree.codebook import refine
 from etree.growth import Growth, grow, tree_distances
+from etree.trunk import centre_trunk, cut
 
 
 @pytest.mark.parametrize(
@@ -20,7 +25,8 @@ from etree.growth import Growth, grow, tree_distances
 def test_training_matches_the_published_algorithm(fanout, sigma, cooling, width):
     X = naive.clustered(300, width)
     settings = Growth(None, 50, fanout, 0.6, 0.3, sigma, cooling)
-    tree, history = grow(X, settings, np.random.default_rng(3))
+    sapling = grow(X, settings, np.random.default_rng(3))
+    tree, history = sapling.tree, sapling.history
     nodes, expected = naive.evolving_tree(X, np.random.default_rng(3), 50, fanout, 0.6, 0.3, sigma, cooling)
     assert history == expected and history[-1] > 10
     assert tree.parent.tolist() == [nodes.index(node.parent) if node.parent else -1 for node in nodes]
@@ -93,6 +99,56 @@ def test_copies_and_float_steps_do_not_deepen_the_tree(settings):
 def test_bad_settings_are_named(name, value):
     with pytest.raises((ValueError, TypeError), match=name):
         EvolvingTree(**{name: value}).fit(np.eye(4))
+
+
+@pytest.mark.parametrize("settings", [{}, {"n_leaves": 120}, {"split_threshold": 80}])
+def test_a_stream_keeps_splitting_and_nearly_matches_a_fit(settings):
+    X, tree = naive.clustered(12_000, 20), EvolvingTree(random_state=0, **settings)
+    sizes = [tree.partial_fit(batch).n_leaves_ for batch in np.split(X, 24)]
+    assert sizes == sorted(sizes) == tree.growth_ and 1 < 2 * sizes[0] < sizes[-1]
+    assert sizes[-1] == {"": 109, "n_leaves": 120}.get("".join(settings), sizes[-1])
+    fitted = EvolvingTree(sizes[-1], random_state=0).fit(X)
+    assert tree.quantization_error(X) < 1.25 * fitted.quantization_error_
+
+
+def test_a_fitted_tree_grows_leaves_for_a_new_kind_and_keeps_the_old():
+    old, new = naive.clustered(3000, 20), naive.clustered(3000, 20, seed=1) + 5
+    tree = pickle.loads(pickle.dumps(EvolvingTree(split_threshold=200, random_state=0).fit(old)))
+    before, published = tree.quantization_error(old), tree.tree_.n_children.copy()
+    earlier = tree.tree_
+    tree.partial_fit(new)
+    assert len(set(tree.labels_)) > 15 and not set(tree.labels_) & set(tree.predict(old))
+    assert tree.quantization_error(old) < 1.1 * before and (earlier.n_children == published).all()
+    with pytest.raises(ValueError, match="20 features"):
+        tree.partial_fit(new[:, :5])
+
+
+def test_the_levels_of_a_search_are_the_trees_own_nodes(monkeypatch):
+    monkeypatch.setattr(etree.trunk, "_WIDEST_NODE", 12)  # As if there were millions of rows.
+    X, rng = naive.clustered(20_000, 32), np.random.default_rng(0)
+    tree = grow(X, Growth(n_leaves=1500), rng).tree
+    codebook, levels = refine(tree, X, 2, rng), cut(tree)
+    assert codebook.n_levels == len(levels) == 3 and (levels[-1].nodes == tree.leaves).all()
+    for above, level in itertools.pairwise(levels):
+        for node, home in zip(level.nodes, level.homes[:, 0], strict=True):
+            while node > above.nodes[home]:
+                node = tree.parent[node]
+            assert node == above.nodes[home]
+    nearest = naive.all_distances(codebook.prototypes, X[:300]).argmin(axis=1)
+    assert (codebook.nearest(X[:300], 1, 12)[1][:, 0] == nearest).mean() > 0.97
+
+
+def test_the_trunk_moves_to_the_mean_of_its_leaves():
+    rng = np.random.default_rng(0)
+    tree = grow(naive.clustered(500, 5), Growth(n_leaves=40), rng).tree
+    centre_trunk(tree, weights := rng.integers(1, 9, 40))
+    for node in range(len(tree.parent)):
+        below = tree_distances(tree, tree.leaves, np.array(node)) == np.maximum(
+            tree.depth[tree.leaves] - tree.depth[node] - 1, 0
+        )
+        below &= (tree.leaves == node) | (tree.depth[tree.leaves] > tree.depth[node])
+        mean = np.average(tree.prototypes[tree.leaves[below]], axis=0, weights=weights[below])
+        np.testing.assert_allclose(tree.prototypes[node], mean, atol=1e-5)
 
 
 @parametrize_with_checks([EvolvingTree(), TreeNeighborsTransformer()])
