@@ -48,7 +48,7 @@ class Peer:
 
 
 class Tree(Peer):
-    name, efforts, kind = "etree", (500, 1000), TreeIndex
+    name, efforts, kind = "etree", (200, 1000), TreeIndex
 
     def build(self, base: Array, metric: str) -> None:
         self.index = self.kind.build(base, metric)

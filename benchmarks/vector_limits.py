@@ -1,7 +1,8 @@
-"""The vector index under filters, as it grows, and on noise that no partition helps."""
+"""The vector index under filters, as it grows, and with rows and queries that could fool it."""
 
 import argparse
 import functools
+from collections.abc import Iterator
 
 import numpy as np
 import vector_sets
@@ -19,14 +20,42 @@ def against_flat(
         "tree": functools.partial(tree.search, queries, allow=allow),
         "flat": functools.partial(flat.search, queries),
     }
-    recall = (searches["tree"]()[0] <= searches["flat"]()[0][:, -1:] * (1 + 1e-5)).mean()
-    times = interleaved(searches, 7)
+    ids, limits = searches["tree"]()[1], searches["flat"]()[0][:, -1:]
+    found = flat.distances(queries, ids if allow is None else np.cumsum(allow)[ids] - 1)
+    times = interleaved(searches, 3)
     return {
         "case": case,
-        "recall": float(recall),
+        "recall": float((found <= limits + 1e-5 * np.abs(limits)).mean()),
         "microseconds": 1e6 * times["tree"] / len(queries),
         "of_exact_scan": times["tree"] / times["flat"],
+        "size": tree.nbytes / (4 * len(tree) * tree.n_dimensions),
     }
+
+
+def hard_cases(name: str, data: vector_sets.VectorSet) -> Iterator[dict[str, object]]:
+    rng, (base, queries, metric, foreign) = np.random.default_rng(0), data
+    queries, deviation = queries[:500], base[:1000].std(axis=0).mean()
+    tree, flat = TreeIndex.build(base, metric), FlatIndex.build(base, metric)
+    yield against_flat(f"{name}, ordinary", tree, flat, queries)
+    if foreign is not None:
+        yield against_flat(f"{name}, foreign queries", tree, flat, foreign)
+    noisy = queries + deviation * rng.standard_normal(queries.shape, np.float32)
+    yield against_flat(f"{name}, queries half noise", tree, flat, noisy)
+    for storage in ("float16", "int8"):
+        yield against_flat(
+            f"{name}, {storage}", TreeIndex.build(base, metric, storage=storage), flat, queries
+        )
+
+    frames = np.repeat(base[:1000], 60, axis=0)
+    frames += 0.2 * deviation * rng.standard_normal(frames.shape, np.float32)
+    uneven = base * rng.lognormal(0, 0.3, (len(base), 1)).astype(np.float32)
+    for case, rows, measure in (
+        ("60 near-copies", frames, metric),
+        ("inner product", uneven, "inner_product"),
+    ):
+        yield against_flat(
+            f"{name}, {case}", TreeIndex.build(rows, measure), FlatIndex.build(rows, measure), queries
+        )
 
 
 def cases(name: str, base: Array, queries: Array, metric: str) -> list[dict[str, object]]:
@@ -58,11 +87,17 @@ def cases(name: str, base: Array, queries: Array, metric: str) -> list[dict[str,
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     vector_sets.add_arguments(parser)
-    sets = vector_sets.chosen_sets(parser.parse_args())
-    table = [
-        row for name, data in sets.items() for row in cases(name, data.base, data.queries[:1000], data.metric)
-    ]
-    for width in (32, 128, 512):
+    parser.add_argument(
+        "--hard", action="store_true", help="unusual queries and rows, not filters and growth"
+    )
+    arguments, table = parser.parse_args(), []
+    for name, data in vector_sets.chosen_sets(arguments):
+        table += (
+            hard_cases(name, data)
+            if arguments.hard
+            else cases(name, data.base, data.queries[:1000], data.metric)
+        )
+    for width in () if arguments.hard else (32, 128, 512):
         noise = np.random.default_rng(0).standard_normal((51_000, width), np.float32)
         table.append(
             against_flat(

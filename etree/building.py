@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from etree.calibration import RECALL, calibrate
-from etree.code_choice import UNSEEN_SHARE, choose_codes, width_multiple
+from etree.code_choice import UNSEEN_SHARE, choose_codes
 from etree.codebook import Codebook, linked_levels, refine
 from etree.cost import exact_cost, search_cost, sketch_cost
 from etree.exact import paired_distances
@@ -22,8 +22,9 @@ from etree.table import DOT_BITS, Table
 from etree.threads import joined, over_slices, serial_blas
 from etree.trunk import Level, home_sizes, pack_levels
 
-_ROWS_PER_LEAF = 32
-_REFINEMENT_ROUNDS = 3
+# A leaf holds a power of the number of rows, within bounds: beyond the cache, longer runs read faster.
+_LEAF_POWER, _ROWS_PER_LEAF = 0.3, (32, 64)
+REFINEMENT_ROUNDS = 3
 _FEWEST_SPILLED_DIMENSIONS = 24  # Below this a second copy costs memory and finds little.
 _SPARE_BYTES = 64 << 20  # With half the rows' size, the most that their points may take up.
 
@@ -77,7 +78,7 @@ class _Training:
 def train_tree(points: Rows, n_leaves: int, rng: np.random.Generator, n_jobs: int) -> tuple[Tree, Codebook]:
     """Grow an Evolving Tree and refine it."""
     tree = grow(points, Growth(n_leaves=n_leaves), rng).tree
-    return tree, refine(tree, points, _REFINEMENT_ROUNDS, rng, n_jobs, rotated=True)
+    return tree, refine(tree, points, REFINEMENT_ROUNDS, rng, n_jobs, rotated=True)
 
 
 def _homes(points: _Points, codebook: Codebook, spill: bool, n_jobs: int) -> tuple[Array, Array]:
@@ -138,33 +139,43 @@ def _curve(partition: Partition, rows: Array, probes: Probes, k: int, n_levels: 
     return curve
 
 
-def build_partition(
-    rows: Array, by_product: bool, rng: np.random.Generator, n_jobs: int, train: Trainer = train_tree
-) -> Partition | None:
-    """Partition a few thousand or more stored rows. Return None if they are nearly all copies."""
-    if not (probes := make_probes(rows, by_product, rng, n_jobs)):
-        return None
+def build_uncalibrated(
+    rows: Array,
+    probes: Probes,
+    by_product: bool,
+    rng: np.random.Generator,
+    n_jobs: int,
+    train: Trainer = train_tree,
+) -> tuple[Partition, int]:
+    """Return a partition that lacks its curves, and its number of levels."""
     sample, sketch = decoded(rows[rng.choice(len(rows), min(SAMPLE_ROWS, len(rows)), replace=False)]), None
     with serial_blas():
         origin, axes = principal_axes(sample, rows.shape[1] if is_worth_sketching(rows) else MAX_WIDTH, rng)
         if is_worth_sketching(rows):
             sketch = build_sketch(rows, sample, origin, axes, by_product, n_jobs)
         width, bits = choose_codes(rows, probes, origin, axes[:, :MAX_WIDTH], by_product)
-        projection = make_projection(origin, axes[:, :width], rng, width_multiple(bits))
+        projection = make_projection(origin, axes[:, :width], rng)
     projection = projection if bits == DOT_BITS else projection.rounded()
     points = _Points(rows, projection, n_jobs)
-    tree, codebook = train(_Training(points, probes.held_out), len(rows) // _ROWS_PER_LEAF, rng, n_jobs)
+    n_leaves = int(len(rows) / np.clip(len(rows) ** _LEAF_POWER, *_ROWS_PER_LEAF))
+    tree, codebook = train(_Training(points, probes.held_out), n_leaves, rng, n_jobs)
     homes, spreads = _homes(points, codebook, dimensions(rows) >= _FEWEST_SPILLED_DIMENSIONS, n_jobs)
     n_levels, ceiling = codebook.n_levels + 1, 0.0
     del codebook  # The largest array is yet to come.
     table = _table(points, tree, homes, spreads, bits, by_product)
-    del points, tree, homes
     if by_product:  # Moving the rows changes no ranking, but moving a query would.
         ceiling = (
             2 * float(np.quantile(((sample - origin) ** 2).sum(axis=1, dtype=np.float64), 0.999)) + 1e-30
         )
         projection = projection._replace(origin=np.zeros_like(origin))
-    partition = Partition(projection, table, ceiling, probes.farthest, [], sketch)
+    return Partition(projection, table, ceiling, probes.farthest, [], sketch), n_levels
+
+
+def build_partition(rows: Array, by_product: bool, rng: np.random.Generator, n_jobs: int) -> Partition | None:
+    """Partition a few thousand or more stored rows. Return None if they are nearly all copies."""
+    if not (probes := make_probes(rows, by_product, rng, n_jobs)):
+        return None
+    partition, n_levels = build_uncalibrated(rows, probes, by_product, rng, n_jobs)
     return partition._replace(
         curves=[_curve(partition, rows, probes, k, n_levels, n_jobs) for k in NEIGHBOUR_COUNTS]
     )

@@ -13,7 +13,7 @@ _MULTIPLY_ROW, _MULTIPLY_COORDINATE = 0.25, 0.01
 _SHARED_READINGS = 4  # Preparing rows for the multiplication costs as much as reading them so often.
 
 # A rerank fetches rows from anywhere in memory, so each starts with a cache miss.
-_RERANK_ROW, _RERANK_BYTE = 15, 0.055
+_RERANK_ROW, _RERANK_BYTE = 40, 0.04
 
 _PROJECT_ENTRY = 0.015  # One multiplication of a query's projection, between a batch's cost and one query's.
 _OPEN_GROUP = 20  # Measuring the query against a node.
@@ -24,6 +24,9 @@ _SKETCH_SHORTLIST = 20  # Rows measured for each neighbour wanted.
 
 # Before a tree exists: what one more bit in every code costs in the upper levels, and in the leaves.
 _UPPER_LEVELS, _LEAVES = 1.5, 1.2e-4
+_BITS_BESIDE_CODE = 80  # A member's factors and its selection cost as much.
+_NOISY_ROUTING = 0.25  # Codes that need a longer shortlist also open more leaves, by this power of it.
+_SPARE_RERANKS = 1.5  # A margin keeps more rows than the shortest list that would do.
 
 
 def rerank_cost(rows: Array) -> float:
@@ -47,14 +50,17 @@ def search_cost(rows: Array, table: Table, groups: float, blocks: float, reranke
     return float(_projection_cost(rows, table.centres.shape[1]) + descent + rerank_cost(rows) * reranked)
 
 
-def codes_cost(rows: Array, intrinsic_dimension: float, width: int, bits: int) -> float:
-    """Estimate what a query spends on projecting and scanning, with codes of this kind.
+def codes_cost(rows: Array, intrinsic_dimension: float, widths: Array, bits: int, shortlists: Array) -> Array:
+    """Estimate a query's cost with codes of each width, which need these shortlists.
 
     The rows that it scans grow with the root of their number, and with the square of the
     intrinsic dimension: the higher that is, the less the nearest rows stand out.
     """
     per_bit = _UPPER_LEVELS + _LEAVES * intrinsic_dimension**2 * len(rows) ** 0.5
-    return float(per_bit * width * bits + _projection_cost(rows, width))
+    scanning = per_bit * (widths * bits + _BITS_BESIDE_CODE) * shortlists**_NOISY_ROUTING / 2
+    return (
+        scanning + _PROJECT_ENTRY * rows.shape[1] * widths + _SPARE_RERANKS * shortlists * rerank_cost(rows)
+    )
 
 
 def sketch_cost(rows: Array, sketch: Table, k: int) -> float:

@@ -1,6 +1,6 @@
-"""One- and two-bit codes, scanned by table lookups as in quick ADC (Andre, Kermarrec and Le Scouarnec).
+"""Two-bit codes, scanned by table lookups as in quick ADC (Andre, Kermarrec and Le Scouarnec).
 
-A nibble stands for four or two coordinates, and picks one of 16 sums that are worked out once a
+A nibble stands for two coordinates, and picks one of 16 sums that are worked out once a
 query. Those are sums of q and not of q - c, so each bias has 2 s c . code added.
 
 A line holds eight nibbles of each member. Byte b of its quarter i belongs to member
@@ -19,7 +19,6 @@ from etree.table import (
     Query,
     Table,
     centre_distance,
-    code_bits,
     estimates,
     list_blocks,
     rounded_to_bfloat16,
@@ -28,13 +27,11 @@ from etree.table import (
 
 # Lloyd and Max's four levels for a Gaussian, and the boundary between the outer and the inner ones.
 _INNER, _OUTER, _BOUNDARY = np.float32(0.453), np.float32(1.51), np.float32(0.982)
-# An estimate's standard deviation, over 2 |q - c| |r| / sqrt(width).
-NOISE = {1: 0.756, 2: 0.365, 4: 0.108}
-# For one bit and for two, what each of a nibble's coordinates is under each of its 16 values.
-_LEVELS = np.zeros((2, 4, LANES), np.float32)
-_LEVELS[0] = [[2 * (nibble >> bit & 1) - 1 for nibble in range(16)] for bit in range(4)]
-_LEVELS[1, :2] = np.array([-_INNER, _INNER, -_OUTER, _OUTER])[[np.arange(16) & 3, np.arange(16) >> 2]]
-_LARGEST_SUM = np.float32(8)  # Four standard deviations of a nibble's sum, in those of a turned coordinate.
+# What a nibble's first and second coordinate are, under each of its 16 values.
+_LEVELS = np.array([-_INNER, _INNER, -_OUTER, _OUTER])[[np.arange(16) & 3, np.arange(16) >> 2],]
+_LARGEST_SUM = np.float32(
+    7
+)  # Of a nibble, in deviations of a turned coordinate. One in a thousand is clipped.
 _CENTRES_AHEAD, _ERRAND_LINES = 4, 4
 _MIDDLE = np.float32(31)  # Entries run from 0 to twice this, so that a byte holds the sum of four.
 
@@ -42,27 +39,23 @@ _MIDDLE = np.float32(31)  # Entries run from 0 to twice this, so that a byte hol
 @kernel
 def encode(table: Table, slots: Array, residuals: Array, centres: Array, biases: Array) -> None:
     """Write the residuals' codes into these slots."""
-    width, bits, octets = residuals.shape[1], code_bits(table), table.blocks.view(np.uint8)
+    width, octets = residuals.shape[1], table.blocks.view(np.uint8)
     digits = np.empty(width, np.uint8)
-    small, large = (np.float32(1), np.float32(1)) if bits == 1 else (_INNER, _OUTER)
     for entry, slot in enumerate(slots):
         energy = agreement = overlap = np.float32(0)
         for column in range(width):
             energy += residuals[entry, column] ** 2
-        boundary = np.float32(np.inf if bits == 1 else _BOUNDARY * np.sqrt(energy / width))
+        boundary = _BOUNDARY * np.sqrt(energy / np.float32(width))
         for column in range(width):
             residual = residuals[entry, column]
             digits[column] = (residual > 0) + 2 * (abs(residual) > boundary)
-            size = large if abs(residual) > boundary else small
+            size = _OUTER if abs(residual) > boundary else _INNER
             level = size if residual > 0 else -size
             agreement += residual * level
             overlap += centres[entry, column] * level
         octet = 2 * (slot % 8) + slot % LANES // 8
-        for nibble in range(width * bits // 4):
-            at = nibble * 4 // bits
-            value = digits[at] | digits[at + 1] << bits
-            if bits == 1:
-                value |= digits[at + 2] << 2 | digits[at + 3] << 3
+        for nibble in range(width // 2):
+            value = digits[2 * nibble] | digits[2 * nibble + 1] << 2
             octets[slot // LANES, nibble // 8, nibble % 4 * LANES + octet] |= value << (nibble & 4)
         scale = rounded_to_bfloat16(energy / agreement if agreement > 0 else 0.0)
         set_factors(table, slot, scale, biases[entry] + 2 * scale * overlap)
@@ -71,17 +64,11 @@ def encode(table: Table, slots: Array, residuals: Array, centres: Array, biases:
 @inner
 def prepare(table: Table, points: Array, point: int, weights: Array) -> Float:
     """Write a point's lookup tables into `weights`, and return their rounding step."""
-    bits, width = code_bits(table), points.shape[1]
-    squared = product(points, point, points, point)
+    width, squared = points.shape[1], product(points, point, points, point)
     step = np.sqrt(squared / np.float32(width)) * (_LARGEST_SUM / _MIDDLE) + np.float32(1e-30)
-    at = (bits - 1) * 4 * LANES
-    a, b = simd.load(_LEVELS, at) / step, simd.load(_LEVELS, at + LANES) / step
-    c, d = simd.load(_LEVELS, at + 2 * LANES) / step, simd.load(_LEVELS, at + 3 * LANES) / step
-    for nibble in range(width * bits // 4):
-        at = nibble << (3 - bits)
-        sums = a * points[point, at] + b * points[point, at + 1]
-        if bits == 1:
-            sums = sums + (c * points[point, at + 2] + d * points[point, at + 3])
+    first, second = simd.load(_LEVELS, 0) / step, simd.load(_LEVELS, LANES) / step
+    for nibble in range(width // 2):
+        sums = first * points[point, 2 * nibble] + second * points[point, 2 * nibble + 1]
         rounded = simd.minimum(simd.maximum(sums, -_MIDDLE), _MIDDLE) + (simd.ROUNDER + _MIDDLE)
         simd.store(weights, nibble * LANES, simd.convert(simd.reinterpret(rounded, np.int32), np.int8))
     return step

@@ -57,15 +57,13 @@ def principal_axes(rows: Array, count: int, rng: np.random.Generator) -> tuple[A
     return origin, basis @ np.linalg.eigh(sample.T @ sample)[1][:, ::-1][:, :count]
 
 
-def make_projection(
-    origin: Array, components: Array, rng: np.random.Generator, multiple: int = PANEL
-) -> Projection:
+def make_projection(origin: Array, components: Array, rng: np.random.Generator) -> Projection:
     """Project onto orthonormal columns, then rotate at random within whole panels.
 
     After the rotation one step size suits every coordinate, which makes short codes least noisy.
     """
     kept = components.shape[1]
-    width = -(-kept // multiple) * multiple
+    width = -(-kept // PANEL) * PANEL
     rotation = np.linalg.qr(rng.standard_normal((width, width)))[0][:kept]
     return as_projection(origin, components @ rotation)
 

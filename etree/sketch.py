@@ -14,16 +14,15 @@ from etree import simd
 from etree.arrayfile import Arrays, expect, group_of, prefixed
 from etree.distance import product, rerank
 from etree.jit import Array, Float, inner, kernel
-from etree.lookup_codes import NOISE, block_dots, prepare
+from etree.lookup_codes import block_dots, prepare
 from etree.projection import Projection, check_projection, make_projection, project
 from etree.selection import INFINITE, STRIDE, gather, pad, rough_threshold
 from etree.simd import LANES
 from etree.storage import batches, decoded, dimensions
-from etree.table import Table, check_table, estimates
+from etree.table import LOOKUP_BITS, NOISE, Table, check_table, estimates
 from etree.threads import joined, over_slices
 from etree.trunk import Packer
 
-_BITS = 2
 _DIMENSIONS = range(192, 2049)  # Shorter rows are as quick to scan exactly, and longer ones slow to turn.
 _CODE_AGREEMENT = 0.8825  # Of a Gaussian with its two-bit code: a scale times this is |y| / sqrt(width).
 # In deviations of the error. Most neighbours lie well inside the k-th measure that a first pass finds.
@@ -46,7 +45,7 @@ class Sketch(NamedTuple):
         """Return the measures and numbers of the k nearest rows. `allow` is a mask, or empty."""
         origin, optimism = (
             self.projection.origin,
-            max(NormalDist().inv_cdf(recall) - _HEAD_START, 0) * NOISE[_BITS],
+            max(NormalDist().inv_cdf(recall) - _HEAD_START, 0) * NOISE[LOOKUP_BITS],
         )
         projection = self.projection._replace(origin=np.zeros_like(origin)) if by_product else self.projection
 
@@ -75,7 +74,9 @@ class Sketch(NamedTuple):
         projection, table = Projection(**group_of("projection", arrays)), Table(**group_of("table", arrays))
         check_projection(projection, dimensions(rows))
         check_table(table, projection.width)
-        expect(table.blocks, np.int32, -(-len(rows) // LANES), projection.width * _BITS // 32 + 1, LANES)
+        expect(
+            table.blocks, np.int32, -(-len(rows) // LANES), projection.width * LOOKUP_BITS // 32 + 1, LANES
+        )
         expect(arrays["radius"], np.float32, 1)
         return cls(projection, table, arrays["radius"])
 
@@ -93,7 +94,7 @@ def build_sketch(
         make_projection(origin, columns, np.random.default_rng(0)).rounded()
         for columns in (axes * (weights.min() / weights), axes * weights)
     )
-    packer = Packer(np.zeros((1, of_rows.width), np.float32), np.array([len(rows)]), _BITS, by_product)
+    packer = Packer(np.zeros((1, of_rows.width), np.float32), np.array([len(rows)]), LOOKUP_BITS, by_product)
     for part in batches(*rows.shape):
         batch = decoded(rows[part])
         points = (

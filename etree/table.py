@@ -9,7 +9,7 @@ residual r ~ s * code, and a bias of about |r|^2. For a query q and a centre c,
     |q - c - r|^2 ~ |q - c|^2 + bias - 2 s (q - c) . code
 
 As in RaBitQ (Gao and Long), s makes the estimate unbiased. `etree.dot_codes` spends four bits on a
-coordinate, and `etree.lookup_codes` one or two.
+coordinate, and `etree.lookup_codes` two.
 """
 
 from typing import NamedTuple
@@ -22,7 +22,9 @@ from etree.jit import Array, Float, aligned_copy, aligned_zeros, inner
 from etree.simd import LANES
 from etree.storage import BFLOAT16, as_bfloat16
 
-DOT_BITS = 4
+DOT_BITS, LOOKUP_BITS = 4, 2
+# An estimate's standard deviation, over 2 |q - c| |r| / sqrt(width).
+NOISE = {DOT_BITS: 0.108, LOOKUP_BITS: 0.365}
 _EMPTY_LANE = 0x7F800000  # An infinite bias and a scale of zero.
 _STEPS = np.arange(LANES, dtype=np.int32)
 _LINES_AHEAD = 48  # About what memory delivers while one line is on its way.
@@ -42,12 +44,6 @@ class Table(NamedTuple):
     members: Array  # (n_blocks * LANES,) int32; an empty lane holds -1
 
 
-@inner
-def code_bits(table: Table) -> int:
-    """Return the bits that a coordinate takes."""
-    return 32 * (table.blocks.shape[1] - 1) // table.centres.shape[1]
-
-
 def empty_table(centres: Array, sizes: Array, bits: int) -> Table:
     """Make a table with room for so many members in each group."""
     starts = np.concatenate([[0], np.cumsum(-(-sizes // LANES))]).astype(np.int32)
@@ -59,15 +55,13 @@ def empty_table(centres: Array, sizes: Array, bits: int) -> Table:
 
 def check_table(table: Table, width: int) -> None:
     """Raise ValueError unless a table from a file keeps a scan within its arrays."""
-    n_groups, n_blocks, n_lines = len(table.centres), len(table.blocks), table.blocks.shape[1] - 1
-    has_dot_codes = table.centres.dtype == np.float32
-    expect(table.centres, np.float32 if has_dot_codes else BFLOAT16, n_groups, width)
+    n_groups, n_blocks = len(table.centres), len(table.blocks)
+    dtype, bits = (BFLOAT16, LOOKUP_BITS) if table.centres.dtype == BFLOAT16 else (np.float32, DOT_BITS)
+    expect(table.centres, dtype, n_groups, width)
     expect(table.starts, np.int32, n_groups + 1)
-    expect(table.blocks, np.int32, n_blocks, n_lines + 1, LANES)
+    expect(table.blocks, np.int32, n_blocks, width * bits // 32 + 1, LANES)
     expect(table.members, np.int32, n_blocks * LANES)
     expect_offsets(table.starts, n_blocks)
-    if n_lines % 2 or 32 * n_lines / width not in ((DOT_BITS,) if has_dot_codes else (1, 2)):
-        raise ValueError("the codes do not fit the width")
     if not n_groups:
         raise ValueError("the table has no root")
 

@@ -37,7 +37,7 @@ def codes(residuals, bits):
     scaled = residuals / np.sqrt((residuals**2).mean(axis=1, keepdims=True))
     if bits == 4:
         return np.floor(scaled / 0.335 + 8).clip(0, 15) - 7.5
-    return np.sign(scaled) * (1 if bits == 1 else np.where(np.abs(scaled) > 0.982, 1.51, 0.453))
+    return np.sign(scaled) * np.where(np.abs(scaled) > 0.982, 1.51, 0.453)
 
 
 def embeddings(n_rows, n_dimensions, seed=0):

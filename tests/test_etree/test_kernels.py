@@ -14,6 +14,7 @@ from etree.packed import dot_nibbles, look_up
 from etree.projection import make_projection, principal_axes, project
 from etree.selection import STRIDE, gather, pad, rough_threshold
 from etree.storage import STORAGES, decoded, stored
+from etree.table import NOISE
 from etree.trunk import Packer
 
 rng = np.random.default_rng
@@ -114,11 +115,11 @@ def estimator(codes):
     return estimate
 
 
-ESTIMATE = dict.fromkeys([1, 2], estimator(lookup_codes)) | {4: estimator(dot_codes)}
+ESTIMATE = {2: estimator(lookup_codes), 4: estimator(dot_codes)}
 
 
 @pytest.mark.parametrize("ceiling", [0, 2000])
-@pytest.mark.parametrize("bits, width", [(4, 32), (4, 96), (2, 32), (2, 160), (1, 64), (1, 192)])
+@pytest.mark.parametrize("bits, width", [(4, 32), (4, 96), (2, 32), (2, 160)])
 def test_scan_equals_its_formula_and_is_as_near_the_truth_as_claimed(bits, width, ceiling):
     points, centres, query = (rng(n).normal(size=(n, width)).astype("f4") for n in (900, 3, 1))
     groups, extra = rng(0).integers(3, size=900), rng(1).random(900, "f4")
@@ -133,7 +134,7 @@ def test_scan_equals_its_formula_and_is_as_near_the_truth_as_claimed(bits, width
     energy, codes = (residuals**2).sum(axis=1), naive.codes(residuals, bits)
     dots = energy / (codes * residuals).sum(axis=1) * (codes * gaps).sum(axis=1)
     scores -= extra + (ceiling - (points**2).sum(axis=1) if ceiling else 0)
-    noise = 2 * lookup_codes.NOISE[bits] * np.sqrt((gaps**2).sum(axis=1) * energy / width)
+    noise = 2 * NOISE[bits] * np.sqrt((gaps**2).sum(axis=1) * energy / width)
     assert (np.abs(scores - ((gaps**2).sum(axis=1) + energy - 2 * dots)) < 0.5 * noise + 0.01 * width).all()
     errors = (scores - naive.all_distances(points, query)[0] ** 2) / noise
     assert abs(errors.mean()) < 0.2 and 0.7 < errors.std() < 1.1
