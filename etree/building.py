@@ -168,7 +168,7 @@ def build_uncalibrated(
             2 * float(np.quantile(((sample - origin) ** 2).sum(axis=1, dtype=np.float64), 0.999)) + 1e-30
         )
         projection = projection._replace(origin=np.zeros_like(origin))
-    return Partition(projection, table, ceiling, probes.farthest, [], sketch), n_levels
+    return Partition(projection, table, ceiling, probes.usual, probes.farthest, [], sketch), n_levels
 
 
 def build_partition(rows: Array, by_product: bool, rng: np.random.Generator, n_jobs: int) -> Partition | None:

@@ -19,7 +19,9 @@ _QUERIES = {10: 1400, 100: 210}  # More neighbours a query make up for fewer que
 _SIZING_QUERIES, _SIZING_STRANGERS = 24, 4
 _STANDARD_ERRORS = 2
 _FEWEST_ANSWERS = 10
-_HARD_MISSES = 1.1  # Lonely rows and strangers may miss this many times what was allowed.
+# How many times the misses that were asked for, lonely rows, wild strangers and blends may have.
+# At a recall of 0.95 all stay within 0.02, and ordinary queries do not pay for more than that.
+_ALLOWANCES = 1.1, 1.2, 1.38
 _COARSE_ABOVE = 0.96  # Steps are dear from this recall up, and for many neighbours, so they are longer.
 _STEP_COSTS = 1.06, 1.25  # A step widens until a query costs this much more ...
 _NUDGES = {COUNT: 1.12, MARGIN: 1.04}  # ... by these factors, as work grows steeply with a margin.
@@ -74,11 +76,14 @@ class _Bench:
         (ordinary, cost), (strangers, strangers_cost) = (self._recalls(kind, effort) for kind in range(2))
         # A scan answers what the tree gives up on, but that must not excuse misses among the rest.
         kinds = ordinary[self._is_lonely], strangers[self._is_wild], strangers[~self._is_wild]
-        hard = [recalls.mean() for recalls in kinds if recalls.count() >= _FEWEST_ANSWERS]
+        misses = [
+            (1 - recalls.mean()) / allowance
+            for recalls, allowance in zip(kinds, _ALLOWANCES, strict=True)
+            if recalls.count() >= _FEWEST_ANSWERS
+        ]
         ordinary, given_up = ordinary.filled(1), 1 - ordinary.count() / len(ordinary)
-        typical = ordinary.mean() - _STANDARD_ERRORS * ordinary.std() / len(ordinary) ** 0.5
-        assured = min([typical, *(1 - (1 - recall) / _HARD_MISSES for recall in hard)])
-        progress = np.log(1.01 - np.mean((1 - np.array([ordinary.mean(), *hard])) ** 3) ** (1 / 3))
+        misses.append(1 - ordinary.mean() + _STANDARD_ERRORS * ordinary.std() / len(ordinary) ** 0.5)
+        assured, progress = 1 - max(misses), np.log(1.1 - np.mean(np.power(misses, 3)) ** (1 / 3))
         return _Trial(assured, progress, cost, cost + _STRANGERS_COST * strangers_cost, given_up)
 
 

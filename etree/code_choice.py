@@ -11,8 +11,8 @@ from etree.storage import decoded, dimensions
 from etree.table import DOT_BITS, LOOKUP_BITS, NOISE
 
 # A score counts this share of what it cannot see: the squared length that the projection drops of a
-# row, or a node's squared radius. A query's neighbours agree with it on the other half.
-UNSEEN_SHARE = 0.5
+# row, or a node's squared radius. A query's neighbours agree with it on the rest.
+UNSEEN_SHARE = 0.4
 _QUERIES, _POOL = 60, 500
 _STRANGERS_SHARE = 0.1  # Among near-copies, only they show what short codes would lose.
 _SHORTLIST_RECALL = 0.98  # The rerank may lose only part of what a recall of 0.95 allows.

@@ -21,7 +21,8 @@ class Partition(NamedTuple):
 
     projection: Projection  # Of a query.
     table: Table
-    ceiling: float  # These two are as in `Limits`.
+    ceiling: float  # These three are as in `Limits`.
+    usual: float
     farthest: float
     curves: list[Array]
     sketch: Sketch | None
@@ -29,14 +30,14 @@ class Partition(NamedTuple):
     def limits(self, rows: Array, budget: float, least_share: float = 0.0) -> tuple[float, ...]:
         """Return limits under which a query gives up once a step would cost more than the budget."""
         work = budget / block_cost(self.table), budget / rerank_cost(rows)
-        return tuple(Limits(self.ceiling, self.farthest, *work, least_share))
+        return tuple(Limits(self.ceiling, self.usual, self.farthest, *work, least_share))
 
     def to_arrays(self) -> Arrays:
         """Flatten for a file."""
         return {
             **prefixed("projection", self.projection._asdict()),
             **prefixed("table", self.table._asdict()),
-            "limits": np.array([self.ceiling, self.farthest]),
+            "limits": np.array([self.ceiling, self.usual, self.farthest]),
             **{f"curve{k}": curve for k, curve in zip(NEIGHBOUR_COUNTS, self.curves, strict=True)},
             **prefixed("sketch", self.sketch.to_arrays() if self.sketch else {}),
         }
@@ -56,7 +57,13 @@ class Partition(NamedTuple):
                 or not 1 <= counts.min() <= counts.max() < 1e15
             ):
                 raise ValueError("the calibration is out of range")
-        ceiling, farthest = map(float, arrays["limits"])
+        ceiling, usual, farthest = map(float, arrays["limits"])
         return cls(
-            projection, table, ceiling, farthest, curves, Sketch.from_arrays(sketch, rows) if sketch else None
+            projection,
+            table,
+            ceiling,
+            usual,
+            farthest,
+            curves,
+            Sketch.from_arrays(sketch, rows) if sketch else None,
         )

@@ -13,6 +13,7 @@ NEIGHBOUR_COUNTS = (10, 100)
 _SAMPLE_ROWS, _STRANGERS = 1000, 400
 _FEWEST_QUERIES = 50  # With fewer, measured recall says little.
 _LONELY_SHARE = 0.2
+_USUAL = 2  # Of the median to the tenth neighbour.
 _TAIL = 1.5  # Scans are dear: with an exponential tail, this sends one ordinary query in 20,000 to one.
 
 
@@ -29,6 +30,7 @@ class Probes(NamedTuple):
     is_stranger: Array
     is_wild: Array
     is_lonely: Array
+    usual: float  # A squared distance that few ordinary queries reach, even with what is dropped of them.
     farthest: float  # A query whose tenth neighbour lies beyond this is unlike them all.
     held_out: Array  # The sample's row numbers, which training must leave out.
 
@@ -64,7 +66,8 @@ def make_probes(rows: Array, by_product: bool, rng: np.random.Generator, n_jobs:
     high, highest = np.quantile(tenth[useful], [0.9, 0.995])
     is_wild = order >= len(sample) + _STRANGERS // 2
     columns = (column[useful] for column in (queries, measures, neighbours, is_stranger, is_wild, is_lonely))
-    return Probes(*columns, np.inf if by_product else float(highest + _TAIL * (highest - high)), held_out)
+    distances = _USUAL * float(np.median(tenth[ordinary])), float(highest + _TAIL * (highest - high))
+    return Probes(*columns, *((0.0, np.inf) if by_product else distances), held_out)
 
 
 def rounding_loss(probes: Probes, rows: Array, by_product: bool) -> float:

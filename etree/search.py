@@ -33,6 +33,7 @@ class Limits(NamedTuple):
     """What a search assumes, and when it gives up on a query."""
 
     ceiling: float = 0.0  # Above 0, rank by inner product; it is twice the points' squared length.
+    usual: float = 0.0  # The remoteness beyond which margins grow faster.
     farthest: float = np.inf  # Of a tenth neighbour, for the calibration to vouch for a query.
     most_blocks: float = np.inf
     most_reranked: float = np.inf
@@ -103,15 +104,19 @@ def _members_within(table: Table, n_blocks: int, limit: int, bound: int, scratch
 
 
 @inner
-def _limit(scratch: Array, n_blocks: int, effort: Array, level: int, dropped: Float) -> tuple[Float, int]:
+def _limit(
+    scratch: Array, n_blocks: int, effort: Array, level: int, dropped: Float, usual: float
+) -> tuple[Float, int]:
     """Return a level's lowest score, and the bits of the highest that it keeps."""
     scores, count = scratch[_SCORES], n_blocks * LANES
     pad(scores, count)
     lowest, limit = rough_threshold(scores, count, int(effort[COUNT, level]), scratch[_SPARE])
     # The nearest row may be a copy of the query, and says nothing of the others.
     anchor = np.int32(limit if level == effort.shape[1] - 1 else lowest).view(np.float32)
-    # The error of a node as a guide, and of a code as an estimate, grow with the query's distance.
-    reach = np.float32(anchor + effort[MARGIN, level] * (anchor + _DROPPED_WEIGHT * dropped))
+    # The error of a node as a guide, and of a code as an estimate, grow with the root of this. Less is
+    # known of remote queries, so their margins grow in proportion.
+    remoteness = anchor + _DROPPED_WEIGHT * dropped
+    reach = anchor + effort[MARGIN, level] * np.sqrt(remoteness * max(remoteness, usual))
     return np.int32(lowest).view(np.float32), max(limit, min(np.float32(reach).view(np.int32), INFINITE - 1))
 
 
@@ -149,7 +154,7 @@ def _count_blocks(table: Table, groups: Array) -> int:
 def search(arrays: Searchable, queries: Array, k: int, allow: Array, limits: tuple[float, ...]) -> Found:
     """Find the k rows nearest to each query. `allow` is a mask over the rows, or empty."""
     table, (origin, axes, rows, effort) = Table(*arrays[:4]), arrays[4:]
-    _, farthest, most_blocks, most_reranked, least_share = limits
+    _, usual, farthest, most_blocks, most_reranked, least_share = limits
     ceiling, last, width = np.float32(limits[0]), effort.shape[1] - 1, table.centres.shape[1]
     distances, ids = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
     n_unanswered = n_opened = n_scanned = n_reranked = 0
@@ -188,7 +193,7 @@ def search(arrays: Searchable, queries: Array, k: int, allow: Array, limits: tup
                 n_scanned += n_blocks
                 errand = rows, scratch[_WAITING, : n_waiting if level == last else 0]
                 _scan(table, scratch[_CHOSEN, :count], aimed, errand, scratch[_VISITED], scratch[_SCORES])
-                lowest, limit = _limit(scratch, n_blocks, effort, level, dropped)
+                lowest, limit = _limit(scratch, n_blocks, effort, level, dropped, usual)
                 bound = len(rows) if level == last else len(table.centres)
                 count = _members_within(table, n_blocks, limit, bound, scratch)
         if waiting >= 0:
