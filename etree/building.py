@@ -47,11 +47,7 @@ class _Points:
     def __getitem__(self, chosen: Array | slice) -> Array:
         if self._kept is not None:
             return self._kept[chosen]
-        rows = self._rows[chosen]
-        parts = over_slices(
-            lambda part: project(self._projection, decoded(rows[part])), len(rows), self._n_jobs, 1024
-        )
-        return np.concatenate(parts)
+        return project(self._projection, decoded(self._rows[chosen]), self._n_jobs)
 
     def dropped(self, part: slice, points: Array) -> Array:
         """Return the squared length that these rows' points lack."""
@@ -86,23 +82,20 @@ def _homes(points: _Points, codebook: Codebook, spill: bool, n_jobs: int) -> tup
     homes, spreads = np.empty((points.shape[0], 2), np.int32), np.zeros(len(codebook.prototypes))
     for part in batches(*points.shape):
         batch = points[part]
-        found = over_slices(lambda some, batch=batch: codebook.homes(batch[some], spill), len(batch), n_jobs)
-        squared, homes[part] = joined(found)
+        squared, homes[part] = codebook.homes(batch, spill, n_jobs)
         np.add.at(spreads, homes[part, 0], (squared + points.dropped(part, batch)).astype(np.float64))
     return homes, spreads / np.maximum(home_sizes(homes[:, :1], len(spreads)), 1)
 
 
 def _spreads_upwards(tree: Tree, levels: list[Level], spreads: Array, sizes: Array) -> Array:
     """From the leaves' squared radii, work out that of every node on a level."""
-    of_nodes, weights = np.zeros(len(tree.parent)), sizes + 1.0
+    of_nodes, weights = np.zeros(len(tree.parent)), sizes + 1
     of_nodes[tree.leaves] = spreads
     for (nodes, homes), above in zip(levels[:0:-1], levels[-2::-1], strict=True):
-        gaps = paired_distances(tree.prototypes, nodes[:, None], tree.prototypes[above.nodes[homes[:, 0]]])[
-            :, 0
-        ]
-        sums, weights = (
-            np.bincount(homes[:, 0], terms) for terms in (weights * (gaps + of_nodes[nodes]), weights)
-        )
+        owners = homes[:, 0]
+        gaps = paired_distances(tree.prototypes, nodes[:, None], tree.prototypes[above.nodes[owners]])
+        sums = np.bincount(owners, weights * (gaps[:, 0] + of_nodes[nodes]))
+        weights = np.bincount(owners, weights)
         of_nodes[above.nodes] = sums / weights
     return of_nodes
 
@@ -164,9 +157,8 @@ def build_uncalibrated(
     del codebook  # The largest array is yet to come.
     table = _table(points, tree, homes, spreads, bits, by_product)
     if by_product:  # Moving the rows changes no ranking, but moving a query would.
-        ceiling = (
-            2 * float(np.quantile(((sample - origin) ** 2).sum(axis=1, dtype=np.float64), 0.999)) + 1e-30
-        )
+        lengths = ((sample - origin) ** 2).sum(axis=1, dtype=np.float64)
+        ceiling = 2 * float(np.quantile(lengths, 0.999)) + 1e-30
         projection = projection._replace(origin=np.zeros_like(origin))
     return Partition(projection, table, ceiling, probes.usual, probes.farthest, [], sketch), n_levels
 

@@ -5,7 +5,7 @@ recall for its cost. Each step is stored with the recall of the kind of probe th
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,7 +66,7 @@ class _Bench:
             np.vstack([ordinary[:_SIZING_QUERIES], strangers[:n_strangers]]), self._k + 1, effort
         )[2]
 
-    def _recalls(self, kind: int, effort: Array) -> tuple[Array, float]:
+    def _recalls(self, kind: int, effort: Array) -> tuple[Any, float]:
         measures, given_up, cost = self._search(self._queries[kind], self._k + 1, effort)
         hits = ((measures <= self._limits[kind]).sum(axis=1) - 1).clip(0)
         return np.ma.masked_array(hits / self._k, given_up), cost
@@ -98,9 +98,8 @@ def _widened(bench: _Bench, effort: Array, knob: tuple[int, int], step: float) -
     for _ in range(_MOST_NUDGES):
         wider[knob] *= nudge if cost > 1.005 * before else max(nudge, 1.25)
         wider[COUNT] = np.ceil(wider[COUNT])
-        if (cost := bench.cost(wider, n_strangers)) >= step * before or wider[
-            COUNT, knob[1]
-        ] > step**5 * effort[COUNT, knob[1]]:
+        cost, growth = bench.cost(wider, n_strangers), (wider[COUNT] / effort[COUNT]).max()
+        if cost >= step * before or growth > step**5:
             break
     return wider
 
@@ -117,9 +116,8 @@ def calibrate(search: Search, probes: Probes, k: int, n_levels: int, budget: flo
         if trial.assured >= HIGHEST_RECALL or trial.cost > budget or trial.given_up > _MOST_GIVEN_UP:
             break
         knob = divmod(int(gains.argmax()), n_levels)
-        wider = _widened(
-            bench, effort, knob, _STEP_COSTS[bool(trial.assured > _COARSE_ABOVE or k > NEIGHBOUR_COUNTS[0])]
-        )
+        is_coarse = bool(trial.assured > _COARSE_ABOVE or k > NEIGHBOUR_COUNTS[0])
+        wider = _widened(bench, effort, knob, _STEP_COSTS[is_coarse])
         after = bench.trial(wider)
         gain = (after.progress - trial.progress) / max(after.mixed_cost - trial.mixed_cost, 0.01 * trial.cost)
         effort, trial = wider, after
@@ -149,7 +147,6 @@ def effort_for(curves: list[Array], k: float, recall: float) -> Effort | None:
     if not np.isfinite(logs).all():
         return None
     levels, excess = np.exp(logs[1:]).reshape(2, -1), max(k / many, 1)
-    levels[COUNT] = np.ceil(
-        levels[COUNT] * excess - 1e-6
-    )  # Effort grows more slowly than k, so this is safe.
+    # Effort grows more slowly than k, so this is safe. Logarithms leave a whole count a hair too high.
+    levels[COUNT] = np.ceil(levels[COUNT] * excess - 1e-6)
     return Effort(levels, float(np.exp(logs[0]) * excess))

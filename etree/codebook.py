@@ -46,9 +46,9 @@ class Codebook(NamedTuple):
         distances, leaves = joined(over_slices(answer, len(rows), n_jobs))
         return distances, leaves
 
-    def homes(self, rows: Array, spill: bool) -> tuple[Array, Array]:
+    def homes(self, rows: Array, spill: bool, n_jobs: int = 1) -> tuple[Array, Array]:
         """Return each row's squared distance to its nearest leaf, and that leaf with another or -1."""
-        distances, leaves = self.nearest(rows, 1 + _SECOND_LEAF_CHOICES * spill, _PLACEMENT_BEAM)
+        distances, leaves = self.nearest(rows, 1 + _SECOND_LEAF_CHOICES * spill, _PLACEMENT_BEAM, n_jobs)
         homes = np.stack([leaves[:, 0], second_leaves(self.prototypes, distances, leaves)], 1)
         return distances[:, 0], homes.astype(np.int32)
 

@@ -65,9 +65,11 @@ def make_probes(rows: Array, by_product: bool, rng: np.random.Generator, n_jobs:
     is_lonely = ordinary & (tenth >= np.quantile(tenth[ordinary], 1 - _LONELY_SHARE))
     high, highest = np.quantile(tenth[useful], [0.9, 0.995])
     is_wild = order >= len(sample) + _STRANGERS // 2
-    columns = (column[useful] for column in (queries, measures, neighbours, is_stranger, is_wild, is_lonely))
-    distances = _USUAL * float(np.median(tenth[ordinary])), float(highest + _TAIL * (highest - high))
-    return Probes(*columns, *((0.0, np.inf) if by_product else distances), held_out)
+    usual, farthest = _USUAL * float(np.median(tenth[ordinary])), float(highest + _TAIL * (highest - high))
+    if by_product:  # Products say nothing of how remote a query is.
+        usual, farthest = 0.0, np.inf
+    kinds = is_stranger[useful], is_wild[useful], is_lonely[useful]
+    return Probes(queries[useful], measures[useful], neighbours[useful], *kinds, usual, farthest, held_out)
 
 
 def rounding_loss(probes: Probes, rows: Array, by_product: bool) -> float:

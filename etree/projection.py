@@ -11,6 +11,7 @@ from etree.arrayfile import expect
 from etree.jit import Array, Float, aligned_copy, inner, kernel
 from etree.packed import multiply_add
 from etree.simd import LANES
+from etree.threads import over_slices
 
 PANEL = 2 * LANES  # Points have a multiple of this many coordinates.
 MAX_WIDTH = 512
@@ -170,6 +171,8 @@ def _project(origin: Array, axes: Array, rows: Array) -> Array:
     return points
 
 
-def project(projection: Projection, rows: Array) -> Array:
+def project(projection: Projection, rows: Array, n_jobs: int = 1) -> Array:
     """Return the points of float32 or uint8 rows."""
-    return _project(projection.origin, projection.axes, rows)
+    if n_jobs == 1:
+        return _project(projection.origin, projection.axes, rows)
+    return np.concatenate(over_slices(lambda part: project(projection, rows[part]), len(rows), n_jobs))

@@ -117,7 +117,9 @@ def _limit(
     # known of remote queries, so their margins grow in proportion.
     remoteness = anchor + _DROPPED_WEIGHT * dropped
     reach = anchor + effort[MARGIN, level] * np.sqrt(remoteness * max(remoteness, usual))
-    return np.int32(lowest).view(np.float32), max(limit, min(np.float32(reach).view(np.int32), INFINITE - 1))
+    return np.int32(lowest).view(np.float32), max(
+        limit, min(int(np.float32(reach).view(np.int32)), INFINITE - 1)
+    )
 
 
 @inner
@@ -151,44 +153,47 @@ def _count_blocks(table: Table, groups: Array) -> int:
 
 
 @kernel
+def _enlarged(scratch: Array, length: int, n_kept: int) -> Array:
+    larger = np.empty((len(scratch), length), np.int32)
+    for row in (_CHOSEN, _WAITING):
+        for at in range(n_kept):
+            larger[row, at] = scratch[row, at]
+    return larger
+
+
+@kernel
 def search(arrays: Searchable, queries: Array, k: int, allow: Array, limits: tuple[float, ...]) -> Found:
     """Find the k rows nearest to each query. `allow` is a mask over the rows, or empty."""
     table, (origin, axes, rows, effort) = Table(*arrays[:4]), arrays[4:]
     _, usual, farthest, most_blocks, most_reranked, least_share = limits
-    ceiling, last, width = np.float32(limits[0]), effort.shape[1] - 1, table.centres.shape[1]
-    distances, ids = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
+    ceiling, by_product = np.float32(limits[0]), limits[0] > 0
+    last, width = effort.shape[1] - 1, table.centres.shape[1]
+    measures, ids = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
     n_unanswered = n_opened = n_scanned = n_reranked = 0
     weights = np.empty(8 * width, np.int8)
     centred, units = np.empty((ROWS_AT_ONCE, axes.shape[1]), axes.dtype), np.empty(ROWS_AT_ONCE, np.float32)
     points = np.empty((_PROJECTED_AT_ONCE, width), np.float32) if len(axes) else queries
     scratch = np.empty((5, 16384), np.int32)
-    # A query's shortlist waits while the next query scans, and is fetched meanwhile.
+    # Each turn takes one query down the tree, which fetches the rows that the one before then measures.
     waiting, n_waiting = -1, 0
     for query in range(len(queries) + 1):
-        count, is_unlike, lowest = 0, False, np.float32(0)
+        count = UNLIKE
         if query < len(queries):
-            point, dropped = query, np.float32(0)
+            point, dropped, lowest = query, np.float32(0), np.float32(0)
             if len(axes):
-                point = query % _PROJECTED_AT_ONCE
-                if not point:
-                    project_into(
-                        origin[0], axes, queries[query : query + _PROJECTED_AT_ONCE], centred, units, points
-                    )
+                if not (point := query % _PROJECTED_AT_ONCE):
+                    upcoming = queries[query : query + _PROJECTED_AT_ONCE]
+                    project_into(origin[0], axes, upcoming, centred, units, points)
                 dropped = _fit_point(origin, queries, query, points, point, ceiling)
             aimed = points, point, weights, _prepare(table, points, point, weights), ceiling
             scratch[_CHOSEN, 0], count = 0, 1
             for level in range(last + 1):
                 n_blocks = _count_blocks(table, scratch[_CHOSEN, :count])
-                if is_unlike := n_blocks > most_blocks or (level == last and lowest + dropped > farthest):
+                if n_blocks > most_blocks or (level == last and lowest + dropped > farthest):
+                    count = UNLIKE
                     break
-                if 4 * (n_blocks * LANES + STRIDE) > scratch.shape[1]:
-                    larger = np.empty((5, 8 * (n_blocks * LANES + STRIDE)), np.int32)
-                    for turn in range(max(count, n_waiting)):
-                        larger[_CHOSEN, turn], larger[_WAITING, turn] = (
-                            scratch[_CHOSEN, turn],
-                            scratch[_WAITING, turn],
-                        )
-                    scratch = larger
+                if (room := 4 * (n_blocks * LANES + STRIDE)) > scratch.shape[1]:
+                    scratch = _enlarged(scratch, 2 * room, max(count, n_waiting))
                 n_opened += count
                 n_scanned += n_blocks
                 errand = rows, scratch[_WAITING, : n_waiting if level == last else 0]
@@ -196,27 +201,20 @@ def search(arrays: Searchable, queries: Array, k: int, allow: Array, limits: tup
                 lowest, limit = _limit(scratch, n_blocks, effort, level, dropped, usual)
                 bound = len(rows) if level == last else len(table.centres)
                 count = _members_within(table, n_blocks, limit, bound, scratch)
+
         if waiting >= 0:
-            rerank(
-                rows,
-                scratch[_WAITING, :n_waiting],
-                queries,
-                waiting,
-                ceiling > 0,
-                distances[waiting],
-                ids[waiting],
-            )
-            if n_waiting >= k and distances[waiting, min(k, _TELLING_NEIGHBOUR) - 1] > farthest:
+            shortlist = scratch[_WAITING, :n_waiting]
+            rerank(rows, shortlist, queries, waiting, by_product, measures[waiting], ids[waiting])
+            if n_waiting >= k and measures[waiting, min(k, _TELLING_NEIGHBOUR) - 1] > farthest:
                 ids[waiting, -1] = UNLIKE
-                n_unanswered += 1
-        if query == len(queries):
-            break
-        if is_unlike or count > most_reranked:
-            ids[query, -1], waiting, n_waiting = UNLIKE, -1, 0
+            n_unanswered += ids[waiting, -1] < 0
+            n_reranked += n_waiting
+
+        waiting, n_waiting = -1, 0
+        if 0 <= count <= most_reranked:
+            waiting, n_allowed = query, _keep_allowed(scratch[_CHOSEN], count, allow, scratch[_WAITING])
+            n_waiting = n_allowed if n_allowed >= least_share * count else 0
+        elif query < len(queries):
+            ids[query, -1] = UNLIKE
             n_unanswered += 1
-            continue
-        waiting, n_waiting = query, _keep_allowed(scratch[_CHOSEN], count, allow, scratch[_WAITING])
-        n_waiting = n_waiting if n_waiting >= least_share * count else 0
-        n_unanswered += n_waiting < k
-        n_reranked += n_waiting
-    return distances, ids, n_unanswered, (n_opened, n_scanned, n_reranked)
+    return measures, ids, n_unanswered, (n_opened, n_scanned, n_reranked)

@@ -97,12 +97,7 @@ def build_sketch(
     packer = Packer(np.zeros((1, of_rows.width), np.float32), np.array([len(rows)]), LOOKUP_BITS, by_product)
     for part in batches(*rows.shape):
         batch = decoded(rows[part])
-        points = (
-            np.concatenate(
-                over_slices(lambda some, batch=batch: project(of_rows, batch[some]), len(batch), n_jobs)
-            )
-            / weights.min()
-        )
+        points = project(of_rows, batch, n_jobs) / weights.min()
         lengths = _BIAS_FLOOR * ((batch - origin) ** 2).sum(axis=1) - (points**2).sum(axis=1)
         packer.add(points, np.zeros((len(batch), 1), np.int32), 0, part.start, lengths * (not by_product))
     radius = 4 * np.median(np.linalg.norm(sample - origin, axis=1), keepdims=True)
@@ -175,5 +170,5 @@ def _search(
             for _ in range(2):
                 found = chosen[: gather(scores[turn], n_rows, min(limit, INFINITE - 1), chosen)]
                 rerank(rows, found, queries, query, by_product, measures[query], ids[query])
-                limit = max(limit, np.float32(measures[query, -1] + shifts[query]).view(np.int32))
+                limit = max(limit, int(np.float32(measures[query, -1] + shifts[query]).view(np.int32)))
     return measures, ids

@@ -46,7 +46,8 @@ def _average_upwards(tree: Tree, totals: Array) -> None:
 
 def cut(tree: Tree) -> list[Level]:
     """Return the levels from the top down. The last holds the leaves, in order."""
-    nodes, levels = tree.leaves, []
+    levels: list[Level] = []
+    nodes = tree.leaves
     n_leaves, sizes = len(nodes), (tree.n_children == 0).astype(np.int64)
     for depth in range(tree.depth.max(), 0, -1):
         layer = np.flatnonzero(tree.depth == depth)
@@ -66,7 +67,9 @@ def cut(tree: Tree) -> list[Level]:
 
 def home_sizes(homes: Array, n_groups: int) -> Array:
     """Count the members of each group."""
-    return sum(np.bincount(column + 1, minlength=n_groups + 1)[1:] for column in homes.T)
+    sizes = np.zeros(n_groups + 1, np.int64)
+    np.add.at(sizes, homes, 1)  # A home of -1 lands in the spare place.
+    return sizes[:-1]
 
 
 @kernel

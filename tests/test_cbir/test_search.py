@@ -2,17 +2,19 @@ import os
 import shutil
 from pathlib import Path
 
+import naive
 import numpy as np
 import pytest
 from pictures import blobs, encoded, names, subjects, write_blobs
 from PIL import Image
 
-from cbir import CbirError, Collection, Item
+from cbir import CbirError, Collection, Feature, Item
 from cbir.demo import bundled_photo
 from cbir.features.colour import Hsv
 from cbir.indexing import merge
 from cbir.retrieval.feedback import rbf_similarity
 from cbir.retrieval.fusion import standardise
+from etree.planner import Planner
 
 
 @pytest.mark.parametrize("options", [{}, {"exact": True}, {"features": "sift"}, {"features": ["vlad"]}])
@@ -203,3 +205,36 @@ def test_retrieval_floors_on_degraded_photos(tmp_path):
     collection = Collection.create(tmp_path / "index")
     collection.update(folder)
     assert all(row["fused"] >= 0.87 for row in collection.evaluate_retrieval("robustness"))
+
+
+class Planted(Feature):
+    """Reads a row's number from a picture, and gives it a vector as a network would."""
+
+    name = "planted"
+    vectors = naive.embeddings(6100, 64)
+
+    def extract(self, pictures):
+        return [self.vectors[256 * int(one.pixels[0, 0, 0]) + int(one.pixels[0, 0, 1])] for one in pictures]
+
+    def embed_text(self, texts):
+        return [np.random.default_rng(int(text)).normal(size=64) for text in texts]
+
+
+def test_the_tree_finds_what_an_exact_search_does(tmp_path, monkeypatch):
+    def picture(number):
+        return Image.new("RGB", (8, 8), (*divmod(number, 256), 0))
+
+    for number in range(6000):
+        picture(number).save(tmp_path / f"{number}.bmp")
+    collection, scanned = Collection.create(tmp_path / "index", [Planted()]), []
+    collection.update(tmp_path)
+    scan = Planner._scan
+    monkeypatch.setattr(Planner, "_scan", lambda *arguments: scanned.append(1) or scan(*arguments))
+    for queries in (
+        [{"image": picture(6000 + at)} for at in range(60)],
+        [{"text": str(at)} for at in range(60)],
+    ):
+        found = [set(names(collection.search(**query))) for query in queries]
+        assert "text" in queries[0] or len(scanned) < 10
+        exact = [set(names(collection.search(**query, exact=True))) for query in queries]
+        assert sum(map(len, map(set.intersection, found, exact))) >= 0.95 * 600
