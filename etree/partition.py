@@ -15,6 +15,8 @@ from etree.sketch import Sketch
 from etree.storage import dimensions
 from etree.table import Table, check_table
 
+_MOST_BLOCKS = 2.0**18  # Their scores already take a thread about 100 MB.
+
 
 class Partition(NamedTuple):
     """A table from the trunk down to the rows, its calibration, and perhaps a sketch to fall back on."""
@@ -29,7 +31,7 @@ class Partition(NamedTuple):
 
     def limits(self, rows: Array, budget: float, least_share: float = 0.0) -> tuple[float, ...]:
         """Return limits under which a query gives up once a step would cost more than the budget."""
-        work = budget / block_cost(self.table), budget / rerank_cost(rows)
+        work = min(budget / block_cost(self.table), _MOST_BLOCKS), budget / rerank_cost(rows)
         return tuple(Limits(self.ceiling, self.usual, self.farthest, *work, least_share))
 
     def to_arrays(self) -> Arrays:

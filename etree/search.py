@@ -77,10 +77,9 @@ def _scan_for_type(table, groups, query, errand, visited, scores):  # type: igno
 
 
 @inner
-def _members_within(table: Table, n_blocks: int, limit: int, bound: int, scratch: Array) -> int:
-    """Choose the members just scanned that score within a limit, each once; return how many."""
-    chosen, scores, visited, spare = scratch[_CHOSEN], scratch[_SCORES], scratch[_VISITED], scratch[_SPARE]
-    found = gather(scores, n_blocks * LANES, limit, chosen)
+def _distinct_members(table: Table, found: int, bound: int, scratch: Array) -> int:
+    """Turn the chosen places among the scores into members, each once; return how many."""
+    chosen, visited, spare = scratch[_CHOSEN], scratch[_VISITED], scratch[_SPARE]
     for turn in range(found):
         chosen[turn] = visited[chosen[turn] // LANES] * LANES + chosen[turn] % LANES
         simd.prefetch(table.members, chosen[turn])
@@ -153,10 +152,10 @@ def _count_blocks(table: Table, groups: Array) -> int:
 
 
 @kernel
-def _enlarged(scratch: Array, length: int, n_kept: int) -> Array:
-    larger = np.empty((len(scratch), length), np.int32)
-    for row in (_CHOSEN, _WAITING):
-        for at in range(n_kept):
+def _enlarged(scratch: Array, length: int) -> Array:
+    larger = np.empty((len(scratch), length + length // 2), np.int32)
+    for row in range(len(scratch)):
+        for at in range(scratch.shape[1]):
             larger[row, at] = scratch[row, at]
     return larger
 
@@ -192,15 +191,18 @@ def search(arrays: Searchable, queries: Array, k: int, allow: Array, limits: tup
                 if n_blocks > most_blocks or (level == last and lowest + dropped > farthest):
                     count = UNLIKE
                     break
-                if (room := 4 * (n_blocks * LANES + STRIDE)) > scratch.shape[1]:
-                    scratch = _enlarged(scratch, 2 * room, max(count, n_waiting))
+                if n_blocks * LANES + STRIDE > scratch.shape[1]:
+                    scratch = _enlarged(scratch, n_blocks * LANES + STRIDE)
                 n_opened += count
                 n_scanned += n_blocks
                 errand = rows, scratch[_WAITING, : n_waiting if level == last else 0]
                 _scan(table, scratch[_CHOSEN, :count], aimed, errand, scratch[_VISITED], scratch[_SCORES])
                 lowest, limit = _limit(scratch, n_blocks, effort, level, dropped, usual)
                 bound = len(rows) if level == last else len(table.centres)
-                count = _members_within(table, n_blocks, limit, bound, scratch)
+                count = gather(scratch[_SCORES], n_blocks * LANES, limit, scratch[_CHOSEN])
+                if 4 * count > scratch.shape[1]:
+                    scratch = _enlarged(scratch, 4 * count)
+                count = _distinct_members(table, count, bound, scratch)
 
         if waiting >= 0:
             shortlist = scratch[_WAITING, :n_waiting]
