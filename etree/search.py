@@ -180,7 +180,8 @@ def search(arrays: Searchable, queries: Array, k: int, allow: Array, limits: tup
         if query < len(queries):
             point, dropped, lowest = query, np.float32(0), np.float32(0)
             if len(axes):
-                if not (point := query % _PROJECTED_AT_ONCE):
+                point = query % _PROJECTED_AT_ONCE
+                if not point:
                     upcoming = queries[query : query + _PROJECTED_AT_ONCE]
                     project_into(origin[0], axes, upcoming, centred, units, points)
                 dropped = _fit_point(origin, queries, query, points, point, ceiling)
