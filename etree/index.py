@@ -165,11 +165,7 @@ class FlatIndex:
         shards, space = self._shards, self._space
         queries = space.embed(as_matrix(given[None] if is_one else given, "Q"), "Q")
         mask = None if allow is None else self._mask(allow)
-        if len(shards) == 1:
-            measures, ids = shards[0].search(queries, k, recall, mask, n_jobs)
-        else:
-            results = [shard.search(queries, k, recall, mask, n_jobs) for shard in shards]
-            measures, ids = _best_of(results, len(queries), k)
+        measures, ids = _search_shards(shards, queries, k, recall, mask, n_jobs)
         distances = space.distances(measures)
         return (distances[0], ids[0]) if is_one else (distances, ids)
 
@@ -218,8 +214,7 @@ class FlatIndex:
         measures, ids = np.empty(shape, np.float32), np.empty(shape, own.dtype)
         for rows in _living_rows(shards):
             part, done = slice(done, done + len(rows)), done + len(rows)
-            results = [shard.search(rows, k + 1, recall, None, n_jobs) for shard in shards]
-            found, names = _best_of(results, len(rows), k + 1)
+            found, names = _search_shards(shards, rows, k + 1, recall, None, n_jobs)
             # Copies, or longer rows by product, may crowd a row out of its own answer.
             others = np.argsort(names == own[part, None], axis=1, kind="stable")[:, : shape[1]]
             measures[part], ids[part] = (np.take_along_axis(array, others, 1) for array in (found, names))
@@ -435,9 +430,14 @@ def _living_rows(shards: list[Shard]) -> Iterator[Array]:
             yield decoded(shard.rows[living[part]])
 
 
-def _best_of(results: list[tuple[Array, Array]], n_queries: int, k: int) -> tuple[Array, Array]:
-    measures = np.hstack([np.empty((n_queries, 0), np.float32), *(found[0] for found in results)])
-    ids = np.hstack([np.empty((n_queries, 0), np.int64), *(found[1] for found in results)])
+def _search_shards(
+    shards: list[Shard], queries: Array, k: int, recall: float, allow: Array | None, n_jobs: int
+) -> tuple[Array, Array]:
+    results = [shard.search(queries, k, recall, allow, n_jobs) for shard in shards]
+    if len(results) == 1:
+        return results[0]
+    measures = np.hstack([np.empty((len(queries), 0), np.float32), *(found[0] for found in results)])
+    ids = np.hstack([np.empty((len(queries), 0), np.int64), *(found[1] for found in results)])
     order = np.argsort(measures, axis=1, kind="stable")[:, :k]
     return np.take_along_axis(measures, order, 1), np.take_along_axis(ids, order, 1)
 

@@ -89,17 +89,11 @@ class Space(NamedTuple):
             if not isinstance(value, str) or value not in choices:
                 raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
         space = cls(metric, np.zeros(matrix.shape[1]), 1.0, storage)
-        sample = matrix[:: len(matrix) // 256 + 1].astype(np.float64, order="C")
+        sample = as_matrix(matrix[:: len(matrix) // 256 + 1], "X")
         if len(sample) < _FEWEST_ROWS_FOR_ORIGIN or not np.isfinite(sample).all():
             return space
         if metric in ("cosine", "hellinger"):
-            sample, bad_row = embed_rows(
-                as_matrix(matrix[:: len(matrix) // 256 + 1], "X"),
-                METRICS.index(metric),
-                space.origin,
-                1.0,
-                LARGEST_VALUE,
-            )
+            sample, bad_row = embed_rows(sample, METRICS.index(metric), space.origin, 1.0, LARGEST_VALUE)
             if bad_row >= 0:
                 return space
         if fits_bytes(sample):
