@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from cbir.errors import CbirError
     from cbir.features.base import Feature
     from cbir.features.embeddings import Embeddings
-    from cbir.features.neural import Neural
+    from cbir.features.neural import Neural, Text
     from cbir.images.load import Picture
     from cbir.labels.columns import LabelFormat
     from cbir.retrieval.filters import Filters
@@ -32,6 +32,7 @@ __all__ = [
     "Request",
     "Tag",
     "TagOptions",
+    "Text",
 ]
 
 _HOMES = {
@@ -45,6 +46,7 @@ _HOMES = {
     "Item": "retrieval.query",
     "LabelFormat": "labels.columns",
     "Neural": "features.neural",
+    "Text": "features.neural",
     "Picture": "images.load",
     "Request": "retrieval.results",
     "Tag": "tagging.options",

@@ -8,7 +8,7 @@ from cbir.errors import StoreError, UsageError
 from cbir.features.base import Feature
 from cbir.features.colour import Hsv, Thumbnail
 from cbir.features.embeddings import Embeddings
-from cbir.features.neural import Neural
+from cbir.features.neural import Neural, Text
 from cbir.features.vlad import Vlad
 from cbir.features.words import Words
 
@@ -21,6 +21,7 @@ BUILT_IN: dict[str, Callable[..., Feature]] = {
     "rgb-sift": lambda: Words("rgb-sift", "rgb"),
     "vlad": Vlad,
     "neural": Neural,
+    "text": Text,
     "embeddings": Embeddings,
     "thumbnail": Thumbnail,
 }
