@@ -310,7 +310,7 @@ class Collection:
         like, unlike : further pictures that steer the ranking. They are left out of the hits.
         label, without_label : a hit carries all of the first and none of the second.
         filters : further conditions, on folders, dates and labels.
-        text : a description to search for, with a model that embeds text.
+        text : a description to search for, alone or with the pictures. It needs the text feature.
         suggest : rank the unlabelled pictures that should probably carry `label`.
         features : the names of the features to rank by; by default all.
         ranking : "signatures", or "tfidf" for the classic comparison of word histograms.
@@ -407,6 +407,7 @@ class Collection:
         top: int | None = None,
         learner: str = "logistic",
         features: Names | None = None,
+        candidates: Names = (),
     ) -> list[Tag]:
         """Suggest labels for an image, the most probable first. Nothing is stored.
 
@@ -421,8 +422,10 @@ class Collection:
         top : give this many labels instead, the most probable.
         learner : "logistic" or "svm", the base of the methods that do not vote.
         features : the names of the features to learn from; by default the dense ones.
+        candidates : the only labels to consider, as a list or separated by commas. Those that no image
+            has are judged by their names, which needs the text feature.
         """
-        options = TagOptions(method, threshold, top, learner, features)
+        options = TagOptions(method, threshold, top, learner, features, candidates)
         return checked(self._tag([image], [caption] if caption else None, options)[0])
 
     def tag_many(
@@ -435,24 +438,24 @@ class Collection:
         top: int | None = None,
         learner: str = "logistic",
         features: Names | None = None,
+        candidates: Names = (),
     ) -> list[list[Tag] | CbirError]:
         """Return each image's tags, or the error that kept it from being read.
 
         `captions` is a label file, or a text for each image. The other arguments are those of `tag`.
         """
-        return self._tag(_listed(images), captions, TagOptions(method, threshold, top, learner, features))
+        return self._tag(
+            _listed(images), captions, TagOptions(method, threshold, top, learner, features, candidates)
+        )
 
     @_on_latest
     def _tag(
         self, images: Sequence[Image], captions: StrPath | Sequence[str] | None, options: TagOptions
     ) -> list[list[Tag] | CbirError]:
-        from cbir.tagging.suggest import Suggester, captions_of
+        from cbir.tagging.job import Tagging
 
-        texts = captions_of(images, captions)
-        suggester = Suggester(
-            *self._reader.latest(), options, texts is not None, self._cache, self._n_jobs, self._progress
-        )
-        return suggester.tag(images, texts)
+        job = Tagging(*self._reader.latest(), options, self._cache, self._n_jobs, self._progress)
+        return job.run(images, captions)
 
     @_on_latest
     def labels(self, image: Target) -> list[str]:

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from cbir.cli import duplicates, indexing, labels, measuring, searching, tagging
-from cbir.cli.console import note, progress
+from cbir.cli.console import note, progress, show_messages
 from cbir.cli.interrupt import ending_on_interrupt
 from cbir.cli.parsing import Command
 from cbir.errors import CbirError, UsageError
@@ -53,6 +53,7 @@ def _about(
 def _reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
+        show_messages()
         try:
             command(**arguments)
             sys.stdout.flush()

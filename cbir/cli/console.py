@@ -1,5 +1,6 @@
 """Results on stdout; progress and messages on stderr."""
 
+import logging
 import os
 import sys
 import threading
@@ -71,6 +72,18 @@ _first_compilation = threading.Lock()
 def note(message: str) -> None:
     """Tell the user something that is not a result."""
     print(printable(message), file=sys.stderr, flush=True)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())
+
+
+def show_messages() -> None:
+    """Pass on what the library logs, such as the download of a model."""
+    logger = logging.getLogger("cbir")
+    logger.handlers, logger.propagate = [_Notes()], False
+    logger.setLevel(logging.INFO)
 
 
 def show_compiling() -> None:

@@ -23,13 +23,16 @@ Features = Annotated[
     str | None,
     typer.Option(
         metavar="A,B",
-        help="Any of hsv, hsv-blocks, sift, c-sift, hsv-sift, rgb-sift, vlad, neural, "
+        help="Any of hsv, hsv-blocks, sift, c-sift, hsv-sift, rgb-sift, vlad, neural, text, "
         "and default (hsv,sift,vlad).",
     ),
 ]
 Model = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="Add the neural feature with this Hugging Face model or folder."),
+    typer.Option(
+        metavar="NAME",
+        help="A Hugging Face model or folder, for neural; for text if --features has that and not neural.",
+    ),
 ]
 Embeddings = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Add your own vectors, from a .npy or HDF5 file.")
@@ -41,11 +44,13 @@ def _features(
     names: str | None, model: str | None, embeddings: Path | None, index: Path
 ) -> "str | list[str | Feature] | None":
     """Join the options into one list. A model or embeddings alone come on top of the usual ones."""
-    from cbir import Embeddings, Neural
+    from cbir import Embeddings, Neural, Text
     from cbir.features.registry import listed
     from cbir.store.manifest import is_vacant
 
-    extras = [*([Neural(model)] if model else []), *([Embeddings(embeddings)] if embeddings else [])]
+    named = listed(names) if names else []
+    network = Text if Text.name in named and Neural.name not in named else Neural
+    extras = [*([network(model)] if model else []), *([Embeddings(embeddings)] if embeddings else [])]
     if not extras:
         return names
     base = (

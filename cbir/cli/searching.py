@@ -84,7 +84,7 @@ def query(
     ] = False,
     text: Annotated[
         str | None,
-        typer.Option(metavar="WORDS", help="Search by a description; needs a CLIP or SigLIP model."),
+        typer.Option(metavar="WORDS", help="A description, alone or with images; needs the text feature."),
     ] = None,
     features: UseFeatures = None,
     ranking: Annotated[

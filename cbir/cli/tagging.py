@@ -71,6 +71,12 @@ def _table(tagged: dict[str, list["Tag"]], imageclef: int | None) -> str:
 
 def tag(
     paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Images, or folders of them.")],
+    candidates: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B", help="Consider only these labels. With the text feature, any words will do."
+        ),
+    ] = None,
     method: Annotated[str, typer.Option(metavar="NAME", help=METHOD_HELP)] = "learnt",
     threshold: Annotated[str, typer.Option(metavar="RULE", help=THRESHOLD_HELP)] = "tuned",
     top: Top = None,
@@ -106,6 +112,7 @@ def tag(
         method=method,
         learner=learner,
         features=features,
+        candidates=() if candidates is None else candidates.split(","),
     )
     answers = tag_many(images, threshold=threshold, top=top)
     if imageclef and (bare := [at for at, tags in enumerate(answers) if tags == []]):

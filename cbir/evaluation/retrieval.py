@@ -181,6 +181,7 @@ class RetrievalTest:
             query = from_rows(snapshot, np.array([row]), self.columns)[0]
             truth = self._relevant(row)
             unseen = self._judged.copy()
+            unseen[row] = False
             page = plain(query, [], [], unseen)
             liked: list[Query] = []
             disliked: list[Query] = []

@@ -12,9 +12,9 @@ from cbir.evaluation.splits import Split, Trial, against_file, in_folds
 from cbir.labels.files import LabelRow
 from cbir.store.labels import Labels
 from cbir.store.snapshot import Snapshot
-from cbir.tagging.examples import Labelled, tagging_columns
+from cbir.tagging.examples import Labelled, TrainingSet, tagging_columns
 from cbir.tagging.options import TagOptions
-from cbir.tagging.predictor import Predictor, TrainingSet
+from cbir.tagging.predictor import Predictor
 from cbir.tagging.probability import top_labels
 from cbir.work import Progress
 from etree.jit import Array
@@ -88,5 +88,7 @@ class TaggingTest:
         if self.with_captions:
             texts = labelled.captions(self.snapshot, self.labels)
             captions = [texts[at] for at in split.training]
-        training = TrainingSet(labelled.rows[split.training], labelled.label_matrix[split.training], captions)
+        training = TrainingSet(
+            labelled.rows[split.training], labelled.label_matrix[split.training], labelled.names, captions
+        )
         return Predictor(self.snapshot, self.labels, training, options, self.n_jobs)

@@ -60,7 +60,7 @@ class Neural(Feature):
     def embed_text(self, texts: Sequence[str]) -> list[Array] | None:
         """Embed texts, if the model has a text tower as CLIP and SigLIP do."""
         network = self._network()
-        return list(network.embed_texts(texts)) if network.embeds_text else None
+        return [network.embed_text(text).copy() for text in texts] if network.embeds_text else None
 
 
 class Text(Neural):

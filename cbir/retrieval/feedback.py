@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cbir.retrieval.fusion import weights_of
+from cbir.retrieval.fusion import standard_scores, weights_of
 from cbir.retrieval.query import Query, average_of
 from cbir.retrieval.rank import Ranker, Ranking
 from cbir.store.columns import dense
@@ -27,6 +27,7 @@ _RBF_SHARE = 0.3  # The regression has the rest.
 _KEYPOINT_GAIN = 3  # Brings the logarithm of keypoint evidence to the scale of the standard scores.
 _PRIOR_SEPARATION, _PRIOR_EXAMPLES = 0.75, 2  # A feature is believed as if so many examples had shown this.
 _LEAST_TRUST = 0.1
+_SHARED = 0.5  # Of a hit's score: so much likeness to a disliked picture is put down to the query.
 
 
 def rbf_similarity(points: Array, liked: Array, disliked: Array) -> Array:
@@ -67,15 +68,11 @@ def _trust(left_out: Array, is_liked: Array) -> float:
     return max(4 * (separation - 0.5), _LEAST_TRUST)
 
 
-def _standard_scores(scores: Array) -> Array:
-    return np.asarray((scores - scores.mean()) / (scores.std() + 1e-9))
-
-
 def _opinion(points: Array, examples: Array, is_liked: Array) -> tuple[Array, float]:
     """Return one dense feature's scores for the points, and how far to trust them."""
     regression, left_out = _regression(points, examples, is_liked)
     rbf = rbf_similarity(points, examples[is_liked], examples[~is_liked])
-    scores = (1 - _RBF_SHARE) * _standard_scores(regression) + _RBF_SHARE * _standard_scores(rbf)
+    scores = (1 - _RBF_SHARE) * standard_scores(regression) + _RBF_SHARE * standard_scores(rbf)
     return scores, _trust(left_out, is_liked)
 
 
@@ -88,14 +85,30 @@ def _strongest(rows: Array, rankings: Sequence[Ranking], part: int) -> Array:
     return np.log1p(best)
 
 
+def _repelled(ranker: Ranker, query: Query, disliked: Sequence[Query], k: int, allow: Array) -> Ranking:
+    """Lower the hits that are more like a disliked picture than their likeness to the query explains.
+
+    With nothing liked, a regression would learn only how one query differs from its lookalikes, and
+    would bury other views of it along with them.
+    """
+    ranking = ranker.rank([query], k + _SHORTLIST, allow)[0].by_row()
+    if not len(ranking.rows):
+        return ranking
+    columns = dense(ranker.columns) or ranker.columns
+    judge = dataclasses.replace(ranker, columns=columns, verify=False, thorough=False)
+    likeness = np.max([one.fused for one in judge.score(disliked, ranking.rows)], axis=0)
+    excess = (likeness - _SHARED * ranking.fused.clip(min=0)).clip(min=0)
+    return ranking._replace(fused=ranking.fused - excess).best(k)
+
+
 def rank_with_feedback(
     ranker: Ranker, query: Query, liked: Sequence[Query], disliked: Sequence[Query], k: int, allow: Array
 ) -> Ranking:
-    """Rank the pictures that are no examples. The query counts as liked."""
+    """Rank the allowed rows by the examples. The query counts as liked."""
     liked = [query, *(example for example in liked if example is not query)]
-    examples, allow, columns = [*liked, *disliked], allow.copy(), ranker.columns
-    if not ranker.include_self:
-        allow[np.concatenate([example.own_rows for example in examples])] = False
+    if len(liked) == 1 and disliked:
+        return _repelled(ranker, query, disliked, k, allow)
+    examples, columns = [*liked, *disliked], ranker.columns
     first = ranker.rank([query], max(k, _PER_EXAMPLE), allow)[0]
     if not len(first.rows):
         return first
@@ -124,4 +137,4 @@ def rank_with_feedback(
     ranking = Ranking.unverified(rows, parts)
     verified = np.searchsorted(rows, first.rows)
     ranking.inliers[verified], ranking.affines[verified] = first.inliers, first.affines
-    return ranking.take(np.argsort(-ranking.fused, kind="stable")[:k])
+    return ranking.best(k)

@@ -25,6 +25,11 @@ def standardise(scores: Array, sample_scores: Array, floors: Sequence[float]) ->
     return np.asarray((scores - median) / np.maximum(high - median, np.array(floors, np.float32)))
 
 
+def standard_scores(scores: Array) -> Array:
+    """Give scores a mean of 0 and a standard deviation of 1."""
+    return np.asarray((scores - scores.mean()) / (scores.std() + 1e-9))
+
+
 def weights_of(columns: Sequence[Column]) -> Array:
     """Return weights that sum to 1. Features of one class share what one would get."""
     families = [column.family for column in columns]

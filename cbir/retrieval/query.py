@@ -116,19 +116,6 @@ def average_of(queries: Sequence[Query], columns: Sequence[Column]) -> Query:
     )
 
 
-def from_text(text: str, columns: Sequence[Column]) -> Query:
-    """Make a query for the columns that understand text."""
-    if not text.strip():
-        raise UsageError("the text is empty")
-    codes = {column.name: code for column in columns if (code := column.encode_text(text)) is not None}
-    if not codes:
-        raise UsageError(
-            "text search needs a model that embeds text: "
-            "index with --features neural --model and a CLIP or SigLIP model"
-        )
-    return Query(codes)
-
-
 def _read(snapshot: Snapshot, source: Source | Item, box: Box | None) -> tuple[Picture | int, Array, Array]:
     """Return a picture, or a stored row with the same content; its own rows; and its copies."""
     if isinstance(source, Item):

@@ -1,7 +1,7 @@
 """Ranking: the store's candidates are fused, and the best are verified."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -35,9 +35,23 @@ class Ranking(NamedTuple):
         """List rows, in the order given, whose geometry has not been checked."""
         return cls(rows, parts.sum(axis=1), parts, np.zeros(len(rows), np.int64), np.zeros((len(rows), 2, 3)))
 
+    @property
+    def shares(self) -> Array:
+        """Each column's share of the evidence for each row."""
+        evidence = self.parts.clip(min=0).astype(np.float64)
+        return np.asarray(evidence / np.maximum(evidence.sum(axis=1, keepdims=True), 1e-30))
+
     def take(self, which: Array | slice) -> "Ranking":
         """Keep or reorder entries."""
         return Ranking(*(array[which] for array in self))
+
+    def best(self, k: int | None = None) -> "Ranking":
+        """Order the entries by their scores, and keep so many."""
+        return self.take(np.argsort(-self.fused, kind="stable")[:k])
+
+    def by_row(self) -> "Ranking":
+        """Order the entries by their rows, so that rankings of the same rows line up."""
+        return self.take(np.argsort(self.rows))
 
 
 @dataclass(frozen=True)
@@ -72,6 +86,11 @@ class Ranker:
             rankings = self._verified(rankings, local, prepared[local.name])
         return [ranking.take(slice(k)) for ranking in rankings]
 
+    def score(self, queries: Sequence[Query], rows: Array) -> list[Ranking]:
+        """Score each of these present rows for each query, in ascending order of the rows."""
+        ranker = replace(self, exact=True, include_self=True)
+        return [one.by_row() for one in ranker.rank(queries, len(rows), self.snapshot.mask(rows))]
+
     def _fused(self, query: Query, candidates: Array, parts: Array) -> Ranking:
         """Order the different candidates. The query's own picture, if it counts, comes first."""
         rows, first = np.unique(candidates, return_index=True)
@@ -98,4 +117,4 @@ class Ranker:
                 ranking.parts[at, part] += bonus
                 ranking.inliers[at] = np.where(inliers >= FEWEST_INLIERS, inliers, 0)
                 ranking.affines[at] = affines
-        return [ranking.take(np.argsort(-ranking.fused, kind="stable")) for ranking in rankings]
+        return [ranking.best() for ranking in rankings]

@@ -1,6 +1,7 @@
 """Answering requests: by example, by text, by label, and with feedback."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,13 +11,15 @@ from cbir.images.load import Source
 from cbir.retrieval.feedback import rank_with_feedback
 from cbir.retrieval.fusion import squash
 from cbir.retrieval.geometry import outline
-from cbir.retrieval.query import Item, Query, describe, from_text, typical_of
+from cbir.retrieval.query import Item, Query, describe, typical_of
 from cbir.retrieval.rank import Ranker, Ranking
 from cbir.retrieval.results import Hit, Match, Request, hits_of
+from cbir.retrieval.text import Description
 from cbir.store.columns import Column, dense, with_keypoints
 from cbir.store.labels import Labels
 from cbir.store.snapshot import Snapshot
 from cbir.work import Workers
+from etree.jit import Array
 
 
 class Search:
@@ -31,9 +34,16 @@ class Search:
         if tfidf and not with_keypoints(columns):
             raise UsageError("the tfidf ranking needs a feature of visual words, such as sift")
         self._ranker = Ranker(snapshot, columns, request.exact, tfidf, request.include_self, cluster)
+        self._description = None if request.text is None else Description(request.text, self._ranker)
         self._liked = self._examples(request.like, columns)
         # Dense features judge the disliked by themselves. Without any, a label query takes thumbnails.
         self._disliked = self._examples(request.unlike, dense(columns) or [*columns, snapshot.thumbnails])
+        self._allow = self._without([*self._liked, *self._disliked], self._allow)
+
+    def _without(self, examples: Sequence[Query], allow: Array) -> Array:
+        if self._request.include_self or not examples:
+            return allow
+        return allow & ~self._snapshot.mask(np.concatenate([example.own_rows for example in examples]))
 
     def _examples(self, sources: Sequence[Source | Item], columns: list[Column]) -> list[Query]:
         return [checked(query) for query in describe(self._snapshot, sources, columns)]
@@ -42,45 +52,48 @@ class Search:
         """Return the hits of each picture, or the reason why it could not be read."""
         if self._request.suggest:
             raise UsageError("suggestions take a label and no image; to suggest an image's labels, tag it")
-        if self._request.text is not None:
-            raise UsageError("a text search takes no image")
         described = describe(self._snapshot, sources, self._ranker.columns, self._request.box)
         answers = iter(self._answer([query for query in described if isinstance(query, Query)], self._ranker))
         return [next(answers) if isinstance(query, Query) else query for query in described]
 
     def without_example(self) -> list[Hit]:
-        """Search by the text, the liked pictures or the filters, whichever comes first."""
-        request, columns = self._request, self._ranker.columns
+        """Search by the liked pictures and the text, or else by the filters."""
+        request, ranker = self._request, self._ranker
         if request.box:
             raise UsageError("a box needs an image to cut it from")
-        if request.text is not None:
-            query = from_text(request.text, columns)
-            columns = [column for column in columns if column.name in query.codes]
-        elif self._liked:
-            query = self._liked[0]
-        elif request.conditions:
-            if not self._allow.any():
-                return []
-            columns = self._snapshot.dense_or_thumbnails(columns)
-            query = typical_of(np.flatnonzero(self._allow), columns)
-        else:
+        if self._liked:
+            return self._answer(self._liked[:1], ranker)[0]
+        if description := self._description:
+            ranking = self._rank(description.ranker, description.query, request.k, self._allow)
+            return self._hits(description.query, ranking, description.ranker)
+        if not request.conditions:
             raise UsageError("give an image, a text, a liked image or a filter to search by")
-        return self._answer([query], dataclasses.replace(self._ranker, columns=columns))[0]
+        if not self._allow.any():
+            return []
+        columns = self._snapshot.dense_or_thumbnails(ranker.columns)
+        query = typical_of(np.flatnonzero(self._allow), columns)
+        return self._answer([query], dataclasses.replace(ranker, columns=columns))[0]
+
+    def _rank(self, ranker: Ranker, query: Query, k: int, allow: Array) -> Ranking:
+        allow = self._without([query], allow)
+        if self._liked or self._disliked:
+            return rank_with_feedback(ranker, query, self._liked, self._disliked, k, allow)
+        return ranker.rank([query], k, allow)[0]
 
     def _answer(self, queries: list[Query], ranker: Ranker) -> list[list[Hit]]:
         k, allow = self._request.k, self._allow
-        if self._liked or self._disliked:
-            rankings = [
-                rank_with_feedback(ranker, query, self._liked, self._disliked, k, allow) for query in queries
-            ]
+        if self._description:
+            by_examples = (functools.partial(self._rank, ranker, query) for query in queries)
+            rankings = [self._description.rank_with(rank, k, allow) for rank in by_examples]
+        elif self._liked or self._disliked:
+            rankings = [self._rank(ranker, query, k, allow) for query in queries]
         else:
             rankings = ranker.rank(queries, k, allow)
         return [self._hits(query, ranking, ranker) for query, ranking in zip(queries, rankings, strict=True)]
 
     def _hits(self, query: Query, ranking: Ranking, ranker: Ranker) -> list[Hit]:
         names = [column.name for column in ranker.columns]
-        evidence = ranking.parts.clip(min=0).astype(np.float64)
-        shares = (evidence / np.maximum(evidence.sum(axis=1, keepdims=True), 1e-30)).round(3).tolist()
+        shares = ranking.shares.round(3).tolist()
         return hits_of(
             self._snapshot,
             self._labels,

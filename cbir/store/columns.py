@@ -15,6 +15,7 @@ import numpy as np
 from cbir.errors import StoreError, UsageError
 from cbir.features.base import Feature, extract_raws
 from cbir.features.keypoints import word_histogram
+from cbir.features.neural import Neural, Text
 from cbir.features.registry import restore_feature
 from cbir.images.load import Picture
 from cbir.store.dense import DenseIndex, unit_rows
@@ -61,7 +62,8 @@ class Column:
         """The feature that makes new codes, checked against the one that made the stored ones."""
         if self._feature is None:
             raise absent_class(self.name)
-        self.state.check(self._feature, with_settings=self._is_given)
+        # A network's settings say how it was read, which a new version may have mended.
+        self.state.check(self._feature, with_settings=self._is_given or isinstance(self._feature, Neural))
         return self._feature
 
     def covers(self, rows: Array) -> bool:
@@ -80,10 +82,16 @@ class Column:
         """Return the codes of new pictures."""
         return self.extractor.encode(extract_raws(self.extractor, pictures), self.codec.model)
 
-    def encode_text(self, text: str) -> Array | None:
-        """Return the code of a picture that a text describes, if the feature can tell."""
-        codes = self.extractor.embed_text([text]) if self._feature else None
-        return None if codes is None else codes[0]
+    @property
+    def embeds_text(self) -> bool:
+        """Whether words can be turned into codes. Asking may load a model."""
+        return self._feature is not None and self.extractor.embed_text([]) is not None
+
+    def encode_texts(self, texts: Sequence[str]) -> Sequence[Array]:
+        """Return the codes of pictures that the texts describe. Only for a column that `embeds_text`."""
+        codes = self.extractor.embed_text(texts)
+        assert codes is not None
+        return codes
 
     def as_queries(self, codes: Sequence[Array], thorough: bool = True) -> Sequence[Array]:
         """Turn codes into what the column is searched with."""
@@ -239,3 +247,9 @@ def dense(columns: Iterable[Column]) -> list[Column]:
 def with_keypoints(columns: Iterable[Column]) -> Column | None:
     """Return the first column whose matches can be checked by geometry."""
     return next((column for column in columns if column.has_keypoints), None)
+
+
+def with_text(columns: Iterable[Column]) -> Column | None:
+    """Return a column that embeds text. The one made for it is asked first, which spares loading others."""
+    ordered = sorted(columns, key=lambda column: column.name != Text.name)
+    return next((column for column in ordered if column.embeds_text), None)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
@@ -77,6 +77,15 @@ class Labelled:
     def captions(self, snapshot: Snapshot, labels: Labels) -> list[str]:
         """Return each example's caption, or an empty text."""
         return [labels.captions.get(file_id, "") for file_id in snapshot.catalogue.owners[self.rows].tolist()]
+
+
+class TrainingSet(NamedTuple):
+    """The rows to learn from, with their labels, and their captions if those are to be read."""
+
+    rows: Array
+    label_matrix: LabelMatrix
+    names: list[str]
+    captions: Sequence[str] | None
 
 
 def _weights(columns: Sequence[Column]) -> Array:

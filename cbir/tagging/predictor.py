@@ -1,29 +1,20 @@
 """The one path from an index's pictures to predictions, which both tagging and its evaluation take."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from cbir.store.cache import Cache, cache_key
 from cbir.store.labels import Labels
 from cbir.store.snapshot import Snapshot
-from cbir.tagging.examples import Codes, as_vectors, fit_examples, stored_codes, tagging_columns
+from cbir.tagging.examples import Codes, TrainingSet, as_vectors, fit_examples, stored_codes, tagging_columns
 from cbir.tagging.familiarity import FEWEST_UNLABELLED, SAMPLE, familiarity, fit_familiarity
-from cbir.tagging.method import LabelMatrix
+from cbir.tagging.hints import fit_hints, hints_of
 from cbir.tagging.options import TagOptions
 from cbir.tagging.tagger import Prediction, Tagger
 from cbir.work import Progress, no_progress
 from etree.arrayfile import Arrays, group_of, prefixed
 from etree.jit import Array
-
-
-class TrainingSet(NamedTuple):
-    """The rows to learn from, with their labels, and their captions if a text model is wanted."""
-
-    rows: Array
-    label_matrix: LabelMatrix
-    captions: Sequence[str] | None
 
 
 class Predictor:
@@ -46,12 +37,14 @@ class Predictor:
             progress("Learning the labels", 0, 1)
             codes = stored_codes(self._columns, training.rows)
             examples, layout = fit_examples(self._columns, codes, training.label_matrix)
-            tagger = Tagger.fit(examples, options, training.captions, n_jobs)
+            model = fit_hints(self._columns, codes, training, n_jobs, cache, progress)
+            hints = hints_of(model, self._columns, codes, len(training.names))
+            tagger = Tagger.fit(examples, options, training.captions, n_jobs, hints)
             progress("Learning the labels", 1, 1)
-            return tagger.arrays | prefixed("layout", layout)
+            return tagger.arrays | prefixed("layout", layout) | prefixed("hints", model)
 
         key = cache_key(
-            (options.method, options.learner, training.captions),
+            (options.method, options.learner, training.names, training.captions),
             [(column.state.codes_id, column.weight, column.floor) for column in self._columns],
             self._identities(training.rows),
             training.label_matrix.indptr,
@@ -88,6 +81,9 @@ class Predictor:
     def predict(self, codes: Codes, own: Array, captions: Sequence[str] | None) -> Prediction:
         """Return probabilities. `own` names the training example that each picture is, or -1."""
         vectors = self._vectors(codes)
+        hints = hints_of(
+            group_of("hints", self.tagger.arrays), self._columns, codes, len(self._training.names)
+        )
         return self.tagger.predict(
-            vectors, own, captions, self._n_jobs, familiarity(self._familiarity, vectors)
+            vectors, own, captions, self._n_jobs, familiarity(self._familiarity, vectors), hints
         )

@@ -1,24 +1,17 @@
 """Tagging pictures from an index's labels."""
 
-import os
 from collections.abc import Sequence
 
 import numpy as np
 
-from cbir.errors import CbirError, UsageError
-from cbir.images.load import Source
-from cbir.images.walk import absolute
-from cbir.labels.attach import match_rows
-from cbir.labels.files import read_label_file
-from cbir.retrieval.query import Item, Query, describe_many
+from cbir.retrieval.query import Query
 from cbir.store.cache import Cache
 from cbir.store.labels import Labels
 from cbir.store.snapshot import Snapshot
-from cbir.tagging.examples import Labelled, query_codes, stored_codes, tagging_columns
+from cbir.tagging.examples import Labelled, TrainingSet, query_codes, stored_codes, tagging_columns
 from cbir.tagging.options import Tag, TagOptions
-from cbir.tagging.predictor import Predictor, TrainingSet
+from cbir.tagging.predictor import Predictor
 from cbir.work import Progress, no_progress
-from etree.durable import StrPath
 from etree.jit import Array
 
 _SHOWN_VOTERS = 5
@@ -38,11 +31,11 @@ class Suggester:
         n_jobs: int,
         progress: Progress = no_progress,
     ) -> None:
-        self._snapshot, self._options, self._n_jobs, self._progress = snapshot, options, n_jobs, progress
+        self._snapshot, self._options = snapshot, options
         self.columns = tagging_columns(snapshot, options)
         self.labelled = labelled = Labelled.of(snapshot, labels)
         captions = labelled.captions(snapshot, labels) if with_captions else None
-        training = TrainingSet(labelled.rows, labelled.label_matrix, captions)
+        training = TrainingSet(labelled.rows, labelled.label_matrix, labelled.names, captions)
         self._predictor = Predictor(snapshot, labels, training, options, n_jobs, cache, progress)
 
     def _own_example(self, query: Query) -> int:
@@ -51,23 +44,15 @@ class Suggester:
             rows = query.copies
         return int(self.labelled.example_of_row[rows].max(initial=-1))
 
-    def tag(
-        self, images: Sequence[Source | Item], captions: Sequence[str] | None
-    ) -> list[list[Tag] | CbirError]:
-        """Return each image's labels, the most probable first, or why it could not be read."""
-        described = describe_many(self._snapshot, images, self.columns, self._n_jobs, self._progress)
-        queries = {number: query for number, query in enumerate(described) if isinstance(query, Query)}
-        tags: dict[int, list[Tag]] = {}
-        if queries:
-            codes = query_codes(list(queries.values()), self.columns)
-            own = np.array(list(map(self._own_example, queries.values())))
-            prediction = self._predictor.predict(
-                codes, own, captions and [captions[number] for number in queries]
-            )
+    def tag(self, queries: Sequence[Query], captions: Sequence[str] | None) -> list[list[Tag]]:
+        """Return each query's labels, the most probable first; with candidates, all that have examples."""
+        own = np.array(list(map(self._own_example, queries)))
+        prediction = self._predictor.predict(query_codes(queries, self.columns), own, captions)
+        if candidates := self._options.candidates:
+            chosen = np.tile(np.isin(self.labelled.names, candidates), (len(queries), 1))
+        else:
             chosen = self._predictor.tagger.choose(prediction, self._options)
-            answers = map(self._tags, prediction.probabilities, chosen, prediction.voters)
-            tags = dict(zip(queries, answers, strict=True))
-        return [tags[number] if isinstance(query, Query) else query for number, query in enumerate(described)]
+        return list(map(self._tags, prediction.probabilities, chosen, prediction.voters))
 
     def _tags(self, probabilities: Array, chosen: Array, voters: Array) -> list[Tag]:
         labelled, voters = self.labelled, voters[voters >= 0]
@@ -94,18 +79,3 @@ class Suggester:
             )
             found.append(prediction.probabilities[:, numbers].prod(axis=1))
         return np.concatenate(found)
-
-
-def captions_of(
-    images: Sequence[Source | Item], captions: StrPath | Sequence[str] | None
-) -> list[str] | None:
-    """Return a caption, perhaps empty, for each image: as given, or looked up in a label file."""
-    if not isinstance(captions, str | os.PathLike):
-        if captions is not None and len(captions) != len(images):
-            raise UsageError(f"there are {len(captions)} captions for {len(images)} images")
-        return None if captions is None else list(captions)
-    paths = [os.fsdecode(absolute(image)) if isinstance(image, str | os.PathLike) else "" for image in images]
-    found = match_rows(read_label_file(captions, bare_column="caption").rows, paths).captions
-    if not found:
-        raise UsageError(f"{os.fspath(captions)} has no caption for any of these images")
-    return [found.get(number, "") for number in range(len(images))]

@@ -60,6 +60,13 @@ def _cross_validated(folds: list[Array], usable: Array, signals: Callable[[Array
     )
 
 
+def _with_hints(signals: Array, hints: Array | None) -> Array:
+    """Add hints as one more signal. Where there is none, the method's own stands in."""
+    if hints is None:
+        return signals
+    return np.dstack([signals, np.where(np.isnan(hints), signals[..., -1], hints)])
+
+
 @dataclass(frozen=True)
 class Tagger:
     """Suggests labels for vectors like those of its examples."""
@@ -70,9 +77,14 @@ class Tagger:
 
     @classmethod
     def fit(
-        cls, examples: Examples, options: TagOptions, captions: Sequence[str] | None, n_jobs: int
+        cls,
+        examples: Examples,
+        options: TagOptions,
+        captions: Sequence[str] | None,
+        n_jobs: int,
+        hints: Array | None = None,
     ) -> "Tagger":
-        """Fit on the examples, and on their captions too if those are given."""
+        """Fit on the examples, and on their captions and hints (see `predict`) if those are given."""
         method, label_matrix, everyone = (
             METHODS[options.method],
             examples.label_matrix,
@@ -98,6 +110,7 @@ class Tagger:
             signals = tagger._opinion(examples.vectors[held], held, n_jobs).signals
         else:
             signals = _cross_validated(folds, everyone, refitted_signals)
+        signals = _with_hints(signals, None if hints is None else hints[held])
         truth, arrays = label_matrix[held].toarray(), tagger.arrays
         arrays["frequencies"] = frequencies = np.asarray(label_matrix.mean(axis=0), np.float32)
         # The rarity of a class must not overturn the decision of a one-class method.
@@ -153,14 +166,16 @@ class Tagger:
         captions: Sequence[str] | None,
         n_jobs: int,
         familiar: Array | None = None,
+        hints: Array | None = None,
     ) -> Prediction:
         """Return probabilities. `own` names the example that each vector is, or -1.
 
         `familiar` is the probability that each is of a kind that the examples cover at all.
+        `hints` are probabilities from the labels' names, or NaN for a name that tells nothing.
         """
         familiar = np.ones(len(vectors), np.float32) if familiar is None else familiar
         opinion = self._opinion(vectors, own, n_jobs)
-        from_image = self._calibrated(opinion.signals, "calibration") * familiar[:, None]
+        from_image = self._calibrated(_with_hints(opinion.signals, hints), "calibration") * familiar[:, None]
         probabilities = from_image.copy()
         has_text = np.array([bool(text) for text in captions or [""] * len(vectors)])
         if captions and has_text.any():

@@ -1,5 +1,4 @@
 import contextlib
-import json
 import os
 import subprocess
 import sys
@@ -9,7 +8,7 @@ import numpy as np
 import pytest
 from pictures import blobs, counts, names, write_blobs
 
-from cbir import CbirError, Collection, Embeddings, Feature, Neural
+from cbir import CbirError, Collection, Embeddings, Feature
 from cbir.indexing import merge
 
 
@@ -63,66 +62,14 @@ def test_a_file_that_needs_an_extra_names_it_and_is_tried_again(
 
 @pytest.mark.parametrize(
     "module, option, extra",
-    [("torch", "--features=neural", "neural"), ("distributed", "--scheduler=tcp://127.0.0.1:1", "dask")],
+    [
+        ("huggingface_hub", "--features=neural", "neural"),
+        ("distributed", "--scheduler=tcp://127.0.0.1:1", "dask"),
+    ],
 )
 def test_an_option_that_needs_an_extra_names_it(cbir, monkeypatch, module, option, extra):
     monkeypatch.setitem(sys.modules, module, None)
     assert f'pip install ".[{extra}]"' in cbir("index", ".", option, code=1).stderr and not os.listdir()
-
-
-@pytest.fixture(scope="module")
-def tiny_clip(tmp_path_factory):
-    """A random model: it shows that the path works, and nothing about accuracy."""
-    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
-    torch.manual_seed(0)
-    folder = tmp_path_factory.mktemp("clip")
-    size = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-    words = [
-        "<|startoftext|>",
-        *"abcdefghijklmnopqrstuvwxyz",
-        *(f"{letter}</w>" for letter in "abcdefghijklmnopqrstuvwxyz"),
-        "<|endoftext|>",
-    ]
-    text = size | {"vocab_size": len(words), "bos_token_id": 0, "eos_token_id": len(words) - 1}
-    config = transformers.CLIPConfig(
-        text_config=text, vision_config=size | {"image_size": 32, "patch_size": 8}, projection_dim=16
-    )
-    transformers.CLIPModel(config).save_pretrained(folder)
-    transformers.CLIPTokenizer(vocab={word: at for at, word in enumerate(words)}, merges=[]).save_pretrained(
-        folder
-    )
-    (folder / "preprocessor_config.json").write_text(
-        json.dumps({"image_processor_type": "CLIPImageProcessor", "size": 32, "crop_size": 32})
-    )
-    return str(folder)
-
-
-def test_text_search_ranks_by_the_models_own_cosines(cbir, tmp_path, tiny_clip):
-    paths = write_blobs(tmp_path / "photos", range(12))
-    cbir("index", "photos", "--features", "hsv", "--model", tiny_clip)
-    from cbir.images.load import load
-
-    images = np.array(Neural(tiny_clip).extract(list(map(load, paths))))
-    (text,) = Neural(tiny_clip).embed_text(["a dog"])
-    best = np.argsort(-(images @ text) / np.linalg.norm(images, axis=1))[:3]
-    assert cbir("query", "--text", "a dog", "-k", 3, "--paths").stdout.split() == [
-        str(paths[at]) for at in best
-    ]
-    assert (
-        "cannot load the image model"
-        in cbir("index", "photos", "--index", "other", "--model", tmp_path, code=1).stderr
-    )
-
-
-@pytest.mark.skipif(
-    not os.environ.get("CBIR_TEST_DOWNLOADS"), reason="set CBIR_TEST_DOWNLOADS=1 to fetch the default model"
-)
-def test_the_default_model_is_pinned_and_tags(demo, tmp_path):
-    pytest.importorskip("transformers")
-    collection = Collection.create(tmp_path / "index", "neural")
-    collection.update(sorted((demo.folder / "photos").glob("c*[12].jpg")), demo.folder / "labels.csv")
-    assert len(collection.info().features["neural"]["revision"]) == 40
-    assert {tag.label for tag in collection.tag(demo.queries[1])} == {"animal", "cat"}
 
 
 @contextlib.contextmanager

@@ -181,7 +181,7 @@ def test_the_map_holds_every_picture_once(demo):
         (Item(0), {"box": (1, 2, 3)}, "four numbers"),
         (Item(0), {"features": "neural"}, "no feature 'neural'"),
         (Item(0), {"features": "hsv", "ranking": "tfidf"}, "visual words"),
-        (None, {"text": "a dog"}, "CLIP"),
+        (None, {"text": "a dog"}, "--features text"),
     ],
 )
 def test_bad_requests_are_explained(demo, image, options, words):

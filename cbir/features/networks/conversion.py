@@ -107,6 +107,7 @@ def _settle_towers(reference: Original | Graphs, image: Path, text: Path, folder
 def convert_original(original: Original, source: Path, folder: Path, work: Path) -> dict[str, str]:
     """Fill a folder with a PyTorch model's graphs and settings; return each tower's precision."""
     _copy_settings(source, folder)
+    original.processor.to_json_file(folder / "preprocessor_config.json")  # With its class's defaults.
     image, text = work / IMAGE_GRAPH, work / TEXT_GRAPH
     pixels = original.torch.from_numpy(Framing.of(folder)(_photos()[0]))
     _export(original, original.image_tower, {"pixel_values": pixels}, image)
@@ -117,7 +118,13 @@ def convert_original(original: Original, source: Path, folder: Path, work: Path)
     return _settle_towers(original, image, text, folder)
 
 
-def convert_graphs(graphs: Graphs, source: Path, folder: Path) -> dict[str, str]:
-    """Do the same for a model that came as ONNX files."""
+def convert_graphs(image: Path, source: Path, folder: Path, work: Path) -> dict[str, str]:
+    """Do the same for a model that came as ONNX files: one a tower, or as Optimum writes it, one for both."""
     _copy_settings(source, folder)
-    return _settle_towers(graphs, graphs.image.path, graphs.text.path, folder)
+    text, graph = image.with_name(TEXT_GRAPH), onnx.load(image, load_external_data=False).graph
+    if {"image_embeds", "text_embeds"} <= {port.name for port in graph.output}:
+        towers, image, text = onnx.utils.Extractor(onnx.load(image)), work / IMAGE_GRAPH, work / TEXT_GRAPH
+        tokens = [port.name for port in graph.input if port.name != "pixel_values"]
+        _save(towers.extract_model(["pixel_values"], ["image_embeds"]), image)
+        _save(towers.extract_model(tokens, ["text_embeds"]), text)
+    return _settle_towers(Graphs(source, image, text), image, text, folder)

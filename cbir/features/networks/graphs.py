@@ -17,6 +17,18 @@ IMAGE_GRAPH, TEXT_GRAPH = "vision_model.onnx", "text_model.onnx"
 _OUTPUTS = ("image_embeds", "text_embeds", "pooler_output", "last_hidden_state", "logits")
 
 
+def inputs_for(session: Any, item: dict[str, Array]) -> dict[str, Array]:
+    """Pick what a graph takes. A single input may have any name."""
+    names = [port.name for port in session.get_inputs()]
+    return {names[0]: next(iter(item.values()))} if len(names) == 1 else {name: item[name] for name in names}
+
+
+def _pooled(output: Array) -> Array:
+    if output.ndim == 2:  # Tokens, of which the first stands for the whole.
+        return output[0]
+    return output.mean(axis=(1, 2)) if output.ndim == 3 else output
+
+
 class Graph:
     """One tower of a model. Its file is read when it is first run."""
 
@@ -40,15 +52,11 @@ class Graph:
     def embed(self, items: Iterable[dict[str, Array]]) -> Array:
         """Run one item at a time: int8 scales a batch as a whole, so its members would affect each other."""
         session, vectors = self._session(), []
-        inputs, outputs = (
-            [port.name for port in ports] for ports in (session.get_inputs(), session.get_outputs())
-        )
+        outputs = [port.name for port in session.get_outputs()]
         wanted = next((name for name in _OUTPUTS if name in outputs), outputs[0])
         for item in items:
-            output = session.run([wanted], {name: item[name] for name in inputs})[0][0]
-            vectors.append(
-                output[0] if output.ndim == 2 else output.mean(axis=(1, 2)) if output.ndim == 3 else output
-            )
+            output = session.run([wanted], inputs_for(session, item))[0][0]
+            vectors.append(_pooled(output))
         return np.array(vectors, np.float32)
 
 
@@ -57,15 +65,12 @@ class Graphs:
 
     def __init__(self, folder: Path, image: Path | None = None, text: Path | None = None) -> None:
         self.image, self.text = Graph(image or folder / IMAGE_GRAPH), Graph(text or folder / TEXT_GRAPH)
-        self.embeds_text, self.framing, self._wording = (
-            self.text.path.is_file(),
-            Framing.of(folder),
-            Wording(folder),
-        )
+        self.embeds_text = self.text.path.is_file()
+        self._framing, self._wording = Framing.of(folder), Wording(folder)
 
     def embed_pictures(self, pictures: Sequence[Array]) -> Array:
         """Return a vector for each array of pixels."""
-        return self.image.embed({"pixel_values": self.framing(pixels)} for pixels in pictures)
+        return self.image.embed({"pixel_values": self._framing(pixels)} for pixels in pictures)
 
     def embed_texts(self, texts: Sequence[str]) -> Array:
         """Return a vector for each text."""

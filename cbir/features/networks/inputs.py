@@ -42,11 +42,8 @@ class Framing:
             size = settings["crop_size"]
         else:
             shorter_side = None
-        mean, deviation = (
-            (settings["image_mean"], settings["image_std"])
-            if settings.get("do_normalize", True) and "image_mean" in settings
-            else (0, 1)
-        )
+        normalises = settings.get("do_normalize", True)
+        mean, deviation = (settings["image_mean"], settings["image_std"]) if normalises else (0, 1)
         return cls(
             _sides(size), shorter_side, settings.get("resample", Image.Resampling.BILINEAR), mean, deviation
         )
@@ -58,8 +55,9 @@ class Framing:
             scaled = np.array(image.size) * self.shorter_side // min(image.size)
             corner, step = (scaled - self.size) // 2, image.size / scaled
             box = tuple(np.clip([corner * step, (corner + self.size) * step], 0, image.size).ravel().tolist())
-        values = np.asarray(image.resize(self.size, self.resample, box), np.float32)
-        values = (values / 255 - np.asarray(self.mean, np.float32)) / np.asarray(self.deviation, np.float32)
+        values = np.array(image.resize(self.size, self.resample, box), np.float32)
+        values -= 255 * np.asarray(self.mean, np.float32)
+        values /= 255 * np.asarray(self.deviation, np.float32)
         return np.ascontiguousarray(values.transpose(2, 0, 1)[None])
 
 

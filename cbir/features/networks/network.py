@@ -1,7 +1,9 @@
 """A model ready to run: converted once and kept in a cache, or else under PyTorch."""
 
+import functools
 import hashlib
 import json
+import platform
 import tempfile
 import threading
 from collections.abc import Sequence
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 _CONVERSION = 1  # Raise it when a conversion changes.
 _FACTS = "cbir.json"
 _FEWEST_GPU_PICTURES = 8  # Fewer are a query, which would wait seconds for PyTorch to start.
+_REMEMBERED_TEXTS = 4096  # Each page of hits, and each fold of an evaluation, asks for the same again.
 _READY_GRAPHS = [
     (f"{place}{name}", f"{place}{name}_data", f"{place}{TEXT_GRAPH}*")
     for name in (IMAGE_GRAPH, "model.onnx")
@@ -34,12 +37,26 @@ def _has(module: str) -> bool:
     return util.find_spec(module) is not None
 
 
+def _cache() -> Path:
+    places = import_extra("huggingface_hub.constants", "neural", "A neural model")
+    return Path(places.HF_ASSETS_CACHE, "etree-cbir")
+
+
 def _cache_folder(source: Source) -> Path:
     """A conversion was checked on one kind of processor, and int8 may overflow on another."""
     key = ascii((source.identity, _CONVERSION, llvmlite.binding.get_host_cpu_features().flatten()))
-    name = f"{Path(source.model).name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
-    places = import_extra("huggingface_hub.constants", "neural", "A neural model")
-    return Path(places.HF_ASSETS_CACHE, "etree-cbir", name)
+    return _cache() / f"{Path(source.model).name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
+
+
+def _may_have_gpu() -> bool:
+    """Ask PyTorch once for each of its versions on each computer, since importing it takes seconds."""
+    if not _has("torch"):
+        return False
+    answer = _cache() / f"gpu-{platform.node()}-{metadata.version('torch')}.txt"
+    if not answer.exists():
+        torch = import_extra("torch", "neural", "A GPU")
+        answer.write_text("yes" if torch.accelerator.is_available() else "no")
+    return answer.read_text() == "yes"
 
 
 def _megabytes(folder: Path, pattern: str) -> str:
@@ -53,6 +70,7 @@ class Network:
         self.source, self._lock = source, threading.Lock()
         self._original: Original | None = None
         self._graphs: Graphs | None = None
+        self.embed_text = functools.lru_cache(_REMEMBERED_TEXTS)(self._embed_text)
         folder = _cache_folder(source)
         if not (folder / _FACTS).exists() and _has("onnxruntime"):
             self._convert_once(folder)
@@ -78,18 +96,16 @@ class Network:
         from cbir.features.networks.conversion import convert_graphs, convert_original
         from cbir.features.networks.original import WEIGHT_FILES, Original
 
-        model, facts = self.source.model, {"lacks_pooler": False, "precisions": {}}
+        model = self.source.model
+        facts: dict[str, Any] = {"from_pytorch": False, "lacks_pooler": False, "precisions": {}}
         if files := _has("torch") and self.source.fetch(*WEIGHT_FILES):
             original = Original(files)
             size = sum(weights.nbytes for weights in original.network.parameters())
             log.info(
                 "Converting %s (%s MB) for this processor. That happens once", model, f"{size / 1e6:,.0f}"
             )
-            facts |= {
-                "lacks_pooler": original.lacks_pooler,
-                "torch": metadata.version("torch"),
-                "has_gpu": bool(original.accelerator),
-            }
+            facts |= {"from_pytorch": True, "lacks_pooler": original.lacks_pooler}
+            _may_have_gpu()  # Now, while PyTorch is loaded anyway.
             try:
                 facts["precisions"] = convert_original(original, files, folder, folder.parent)
             except (OSError, MemoryError):
@@ -106,16 +122,12 @@ class Network:
             log.info(
                 "Tuning %s (%s) for this processor. That happens once", model, _megabytes(files, "*.onnx*")
             )
-            facts["precisions"] = convert_graphs(
-                Graphs(files, image, image.with_name(TEXT_GRAPH)), files, folder
-            )
+            facts["precisions"] = convert_graphs(image, files, folder, folder.parent)
         else:
             import_extra("torch", "neural", f"{model} has no ONNX files, so it")
             raise CbirError(f"cannot load the image model {model!r}: it has no weights")
-        precisions = ", ".join(
-            f"{tower} in {precision}" for tower, precision in dict(facts["precisions"]).items()
-        )
-        log.info("Converted: %s; %s in %s", precisions, _megabytes(folder, "*"), folder.parents[1])
+        precisions = ", ".join(f"{tower} in {precision}" for tower, precision in facts["precisions"].items())
+        log.info("Converted: %s; %s in %s", precisions, _megabytes(folder, "*"), _cache())
         return facts
 
     def _under_pytorch(self) -> "Original":
@@ -131,15 +143,16 @@ class Network:
             return self._original
 
     def _runner(self, n_pictures: int) -> "Original | Graphs":
-        wants_gpu = n_pictures >= _FEWEST_GPU_PICTURES and self._facts.get("has_gpu") and _has("torch")
-        return self._under_pytorch() if wants_gpu or not self._graphs else self._graphs
+        if not self._graphs:
+            return self._under_pytorch()
+        is_for_gpu = n_pictures >= _FEWEST_GPU_PICTURES and self._facts["from_pytorch"] and _may_have_gpu()
+        return self._under_pytorch() if is_for_gpu and self._under_pytorch().accelerator else self._graphs
 
     def embed_pictures(self, pictures: Sequence[Array]) -> Array:
         """Return a vector for each array of pixels."""
         with loading(self.source.model):
             return self._runner(len(pictures)).embed_pictures(pictures)
 
-    def embed_texts(self, texts: Sequence[str]) -> Array:
-        """Return a vector for each text, if `embeds_text`."""
+    def _embed_text(self, text: str) -> Array:
         with loading(self.source.model):
-            return self._runner(0).embed_texts(texts)
+            return self._runner(0).embed_texts([text])[0]

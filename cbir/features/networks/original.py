@@ -47,10 +47,13 @@ class Original:
         self.lacks_pooler, self.network = bool(missing), network.eval()
         if self.lacks_pooler:
             network.pooler = None
-        self._processor = transformers.AutoImageProcessor.from_pretrained(**source)
+        self.processor = transformers.AutoImageProcessor.from_pretrained(**source)
         self.embeds_text = hasattr(network, "get_text_features")
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(**source) if self.embeds_text else None
-        self._wording, self._feeder = Wording(folder), None
+        self.tokenizer: Any = (
+            transformers.AutoTokenizer.from_pretrained(**source) if self.embeds_text else None
+        )
+        self._wording = Wording(folder)
+        self._feeder: Feeder | None = None
         self.accelerator = self.torch.accelerator.current_accelerator(check_available=True)
 
     def accelerated(self) -> "Original":
@@ -91,7 +94,7 @@ class Original:
 
     def embed_pictures(self, pictures: Sequence[Array]) -> Array:
         """Return a vector for each array of pixels."""
-        return self._embed(self._processor(images=list(map(Image.fromarray, pictures)), return_tensors="pt"))
+        return self._embed(self.processor(images=list(map(Image.fromarray, pictures)), return_tensors="pt"))
 
     def tokens(self, texts: Sequence[str]) -> Any:
         """Return the inputs of the text tower."""

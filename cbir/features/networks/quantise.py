@@ -15,6 +15,7 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
+from cbir.features.networks.graphs import inputs_for
 from etree.jit import Array
 
 _MIGRATION = 0.5  # The power of a channel's excess that goes to the weights. Higher ones agree less.
@@ -41,12 +42,10 @@ def channel_peaks(path: Path, items: Iterable[dict[str, Array]]) -> dict[str, Ar
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
     options.log_severity_level = 3
-    session, peaks = (
-        onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"]),
-        {},
-    )
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    peaks: dict[str, Array] = {}
     for item in items if names else ():
-        values = session.run(names, {port.name: item[port.name] for port in session.get_inputs()})
+        values = session.run(names, inputs_for(session, item))
         for name, array in zip(names, values, strict=True):
             peaks[name] = np.maximum(
                 peaks.get(name, 0), np.abs(array).reshape(-1, array.shape[-1]).max(axis=0)
@@ -113,7 +112,8 @@ class _Rewriter:
     def write(self, graph: Any) -> None:
         """Put the nodes, and the weights that they use, into a graph."""
         nodes = [one for name, node in self.makers.items() for one in (self.preludes.get(name), node) if one]
-        used = {name for node in nodes for name in node.input} & self.arrays.keys()
+        replaced = self.readers.keys() - {name for node in nodes for name in node.input}
+        used = self.arrays.keys() - replaced  # Weights that no node here read may serve a subgraph.
         del graph.node[:], graph.initializer[:]
         graph.node.extend(nodes)
         graph.initializer.extend(numpy_helper.from_array(self.arrays[name], name) for name in sorted(used))

@@ -76,7 +76,7 @@ class Source(NamedTuple):
             hub.snapshot_download, self.model, revision=self.revision, allow_patterns=patterns
         )
         from huggingface_hub.errors import DryRunError
-        from huggingface_hub.utils import disable_progress_bars
+        from huggingface_hub.utils.tqdm import disable_progress_bars
 
         try:
             with disable_progress_bars():

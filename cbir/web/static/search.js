@@ -8,7 +8,7 @@ import { regionPicker } from "./region.js";
 
 const MOST_HITS = 960;
 const OFFERED_LABELS = 12;
-const FEATURE_NAMES = { hsv: "colour", sift: "same object", vlad: "same kind", neural: "meaning" };
+const FEATURE_NAMES = { hsv: "colour", sift: "same object", vlad: "same kind", neural: "meaning", text: "description" };
 
 function changed(parameters, changes) {
   const current = Object.fromEntries([...parameters.keys()].map((name) => [name, parameters.getAll(name)]));
@@ -121,7 +121,7 @@ function textBox(parameters) {
   const input = el("input", { type: "search", placeholder: "Describe a picture", "aria-label": "Search by text", value: parameters.get("text") });
   const onsubmit = (event) => {
     event.preventDefault();
-    location.hash = link("search", { text: input.value.trim(), label: parameters.getAll("label"), without: parameters.getAll("without") });
+    location.hash = changed(parameters, { text: input.value.trim(), suggest: null });
   };
   return el("form", { class: "row", onsubmit }, input);
 }
@@ -130,7 +130,7 @@ export async function searchView(parameters, info) {
   const picture = await chosenPicture(parameters);
   const box = parameters.get("box")?.split(",").map(Number);
   const side = el("aside", {},
-    "neural" in info.features && textBox(parameters),
+    ("text" in info.features || "neural" in info.features) && textBox(parameters),
     picture && el("section", {},
       regionPicker(picture, box, (text) => (location.hash = changed(parameters, { box: text }))),
       el("p", { class: "caption" }, el("span", { class: "name", title: picture.path }, nameOf(picture)),
