@@ -22,6 +22,7 @@ from cbir.labels.columns import LabelFormat
 from cbir.labels.files import read_label_file
 from cbir.retrieval import browse
 from cbir.retrieval.filters import NO_FILTERS, Filters, Names
+from cbir.retrieval.graph import Graphs
 from cbir.retrieval.map import MapNode, map_node
 from cbir.retrieval.query import Item, Target, describe, file_id_of
 from cbir.retrieval.results import Hit, Request
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from cbir.duplicates.results import Duplicates
     from cbir.indexing.report import UpdateReport
     from cbir.labels.sidecars import XmpReport
+    from cbir.tagging.predictor import Resources
 
 Paths = StrPath | Iterable[StrPath]
 Image = Source | Item
@@ -100,6 +102,7 @@ class Collection:
         self._n_jobs, self._scheduler, self._progress = work.jobs_count(n_jobs), scheduler, progress
         self._reader = Reader(self.path, self._own_features)
         self._cache = Cache(self.path)
+        self._graphs = Graphs(self._cache, self._n_jobs)
 
     @classmethod
     def open(
@@ -174,11 +177,18 @@ class Collection:
 
         return cluster(self._scheduler)
 
-    def _remember(self, features: dict[str, Feature]) -> None:
-        """Keep instances that the index has accepted."""
+    def _resources(self) -> "Resources":
+        from cbir.tagging.predictor import Resources
+
+        return Resources(self._graphs, self._cache, self._n_jobs, self._progress)
+
+    def _settle(self, features: dict[str, Feature]) -> None:
+        """After a write, keep the instances that the index has accepted, and spare the next search a wait."""
         if features:
             self._own_features.update(features)
             self._reader.refresh()
+        with contextlib.suppress(VanishedError):  # Another writer has begun.
+            self._graphs.for_ranking(self._reader.snapshot(), self._progress)
 
     def update(
         self,
@@ -224,7 +234,7 @@ class Collection:
             if workers is None:
                 return update.dry_run()
             report = update.run(workers)
-        self._remember(given)
+        self._settle(given)
         return report
 
     def rebuild(
@@ -246,7 +256,7 @@ class Collection:
         with self._workers() as workers:
             own, roots = self._own_features, _listed(paths)
             report = rebuild(self.path, own, roots, features, force, workers, self._n_jobs, self._progress)
-        self._remember(instances(features))
+        self._settle(instances(features))
         return report
 
     def remove(self, paths: Paths) -> int:
@@ -311,7 +321,7 @@ class Collection:
         label, without_label : a hit carries all of the first and none of the second.
         filters : further conditions, on folders, dates and labels.
         text : a description to search for, alone or with the pictures. It needs the text feature.
-        suggest : rank the unlabelled pictures that should probably carry `label`.
+        suggest : rank the pictures that lack `label` and should probably carry it.
         features : the names of the features to rank by; by default all.
         ranking : "signatures", or "tfidf" for the classic comparison of word histograms.
         exact : score every picture, not only each feature's candidates.
@@ -387,15 +397,15 @@ class Collection:
     def _search_batch(
         self, images: Sequence[Image], request: Request, cluster: work.Workers | None
     ) -> list[list[Hit] | CbirError]:
-        return Search(*self._reader.latest(), request, cluster).by_example(images)
+        return Search(*self._reader.latest(), request, self._graphs, cluster).by_example(images)
 
     @_on_latest
     def _search_without_example(self, request: Request, cluster: work.Workers | None) -> list[Hit]:
         if not request.suggest:
-            return Search(*self._reader.latest(), request, cluster).without_example()
-        from cbir.tagging.unlabelled import rank_unlabelled
+            return Search(*self._reader.latest(), request, self._graphs, cluster).without_example()
+        from cbir.tagging.lacking import rank_lacking
 
-        return rank_unlabelled(*self._reader.latest(), request, self._cache, self._n_jobs)
+        return rank_lacking(*self._reader.latest(), request, self._resources())
 
     def tag(
         self,
@@ -454,7 +464,7 @@ class Collection:
     ) -> list[list[Tag] | CbirError]:
         from cbir.tagging.job import Tagging
 
-        job = Tagging(*self._reader.latest(), options, self._cache, self._n_jobs, self._progress)
+        job = Tagging(*self._reader.latest(), options, self._resources())
         return job.run(images, captions)
 
     @_on_latest
@@ -640,9 +650,9 @@ class Collection:
 
         snapshot, labels = self._reader.latest()
         columns = snapshot.choose(features)
-        return RetrievalTest(snapshot, labels, columns, k, n_queries, self._n_jobs, self._progress).run(
-            measure
-        )
+        graph = self._graphs.for_ranking(snapshot, self._progress) if features is None else None
+        test = RetrievalTest(snapshot, labels, columns, graph, k, n_queries, self._n_jobs, self._progress)
+        return test.run(measure)
 
     @_on_latest
     def evaluate_tagging(
@@ -669,7 +679,9 @@ class Collection:
         from cbir.evaluation.tagging import TaggingTest
 
         rows = None if test is None else read_label_file(test, label_format).rows
-        trial = TaggingTest(*self._reader.latest(), settings, captions, self._n_jobs, self._progress)
+        trial = TaggingTest(
+            *self._reader.latest(), settings, captions, self._graphs, self._n_jobs, self._progress
+        )
         return trial.run(rows, folds, per_label)
 
     @_on_latest

@@ -14,6 +14,7 @@ from cbir.evaluation.degrade import DEGRADATIONS
 from cbir.images.load import load
 from cbir.images.video import picture_at
 from cbir.retrieval.feedback import rank_with_feedback
+from cbir.retrieval.graph import Graph
 from cbir.retrieval.query import Query, average_of, from_pictures, from_rows
 from cbir.retrieval.rank import Ranker
 from cbir.store.columns import Column, dense
@@ -49,6 +50,7 @@ class RetrievalTest:
     snapshot: Snapshot
     labels: Labels
     columns: Sequence[Column]
+    graph: Graph | None
     k: int
     n_queries: int
     n_jobs: int
@@ -99,7 +101,7 @@ class RetrievalTest:
     def _rankers(self) -> dict[str, Ranker]:
         rankers = {column.name: Ranker(self.snapshot, [column]) for column in self.columns}
         if len(rankers) > 1:
-            rankers["fused"] = Ranker(self.snapshot, self.columns)
+            rankers["fused"] = Ranker(self.snapshot, self.columns, graph=self.graph)
         return rankers
 
     def accuracy(self) -> list[Row]:
@@ -163,7 +165,7 @@ class RetrievalTest:
 
     def feedback(self) -> list[Row]:
         """Simulate a user who judges every page of k hits; return each next page's precision."""
-        snapshot, ranker = self.snapshot, Ranker(self.snapshot, self.columns)
+        snapshot, ranker = self.snapshot, Ranker(self.snapshot, self.columns, graph=self.graph)
 
         def plain(query: Query, liked: list[Query], disliked: list[Query], allow: Array) -> Array:
             return ranker.rank([query], self.k, allow)[0].rows

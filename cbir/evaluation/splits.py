@@ -11,11 +11,12 @@ from cbir.errors import UsageError, checked
 from cbir.images.walk import Exclusions, find_files
 from cbir.labels.attach import match_rows
 from cbir.labels.files import LabelRow
-from cbir.retrieval.query import describe_many
+from cbir.retrieval.joining import Codes, stored_codes
+from cbir.retrieval.query import describe_many, query_codes
 from cbir.store.columns import Column
 from cbir.store.labels import Labels
 from cbir.store.snapshot import Snapshot
-from cbir.tagging.examples import Codes, Labelled, query_codes, stored_codes
+from cbir.tagging.examples import Labelled
 from cbir.work import Progress
 from etree.jit import Array
 

@@ -10,11 +10,12 @@ import numpy as np
 from cbir.evaluation.metrics import label_scores, scores
 from cbir.evaluation.splits import Split, Trial, against_file, in_folds
 from cbir.labels.files import LabelRow
+from cbir.retrieval.graph import Graphs
 from cbir.store.labels import Labels
 from cbir.store.snapshot import Snapshot
 from cbir.tagging.examples import Labelled, TrainingSet, tagging_columns
 from cbir.tagging.options import TagOptions
-from cbir.tagging.predictor import Predictor
+from cbir.tagging.predictor import Predictor, Resources
 from cbir.tagging.probability import top_labels
 from cbir.work import Progress
 from etree.jit import Array
@@ -35,6 +36,7 @@ class TaggingTest:
     labels: Labels
     settings: Sequence[TagOptions]
     with_captions: bool
+    graphs: Graphs
     n_jobs: int
     progress: Progress
 
@@ -91,4 +93,6 @@ class TaggingTest:
         training = TrainingSet(
             labelled.rows[split.training], labelled.label_matrix[split.training], labelled.names, captions
         )
-        return Predictor(self.snapshot, self.labels, training, options, self.n_jobs)
+        return Predictor(
+            self.snapshot, self.labels, training, options, Resources(self.graphs, None, self.n_jobs)
+        )

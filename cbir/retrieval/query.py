@@ -11,6 +11,7 @@ from cbir.errors import CbirError, ImageError, NotIndexedError, UsageError
 from cbir.images.files import content_hash, hash_of, is_same_file
 from cbir.images.load import Box, Picture, Source, load
 from cbir.images.video import picture_at
+from cbir.retrieval.joining import Codes
 from cbir.store.columns import Column
 from cbir.store.snapshot import Snapshot
 from cbir.work import Progress, in_batches
@@ -101,6 +102,11 @@ def from_pictures(pictures: Sequence[Picture], columns: Sequence[Column]) -> lis
         )
         for at, picture in enumerate(pictures)
     ]
+
+
+def query_codes(queries: Sequence[Query], columns: Sequence[Column]) -> Codes:
+    """Return the codes of queries."""
+    return {column.name: [query.codes[column.name] for query in queries] for column in columns}
 
 
 def typical_of(rows: Array, columns: Sequence[Column]) -> Query:

@@ -1,5 +1,6 @@
 """Ranking: the store's candidates are fused, and the best are verified."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -8,7 +9,8 @@ import numpy as np
 
 from cbir.retrieval.fusion import standardise, weights_of
 from cbir.retrieval.geometry import FEWEST_INLIERS, verify
-from cbir.retrieval.query import Query
+from cbir.retrieval.graph import Graph
+from cbir.retrieval.query import Query, query_codes
 from cbir.store.candidates import Lookup, find_candidates
 from cbir.store.columns import Column, with_keypoints
 from cbir.store.snapshot import Snapshot
@@ -19,6 +21,8 @@ _FEWEST_CANDIDATES = 64  # From each column and segment.
 _VERIFIED = 24  # Of the best rows overall, and as many of the best by keypoints alone.
 _CHANCE_INLIERS = 4  # Unrelated pictures reach this many.
 _INLIER_WEIGHT = 0.5
+_GRAPH_WEIGHT = 1.5  # Precision is level from 1 to 2.
+_SAME_OBJECT = 0.5  # So much from keypoints counts as much as the very same neighbourhood.
 
 
 class Ranking(NamedTuple):
@@ -66,6 +70,7 @@ class Ranker:
     cluster: Workers | None = None
     verify: bool = True
     thorough: bool = True  # See `Column.as_queries`.
+    graph: Graph | None = None  # It has a say only while its columns are among those that rank.
 
     def rank(self, queries: Sequence[Query], k: int, allow: Array) -> list[Ranking]:
         """Return each query's best min(k, eligible) rows among the present ones that are allowed."""
@@ -84,12 +89,27 @@ class Ranker:
         rankings = list(map(self._fused, queries, found.rows, parts))
         if (local := with_keypoints(self.columns)) and self.verify and not self.tfidf:
             rankings = self._verified(rankings, local, prepared[local.name])
+        if self.graph and set(self.graph.columns) <= set(self.columns):
+            places = self.graph.place(query_codes(queries, self.graph.columns))
+            rankings = list(map(functools.partial(self._with_graph, self.graph), queries, places, rankings))
         return [ranking.take(slice(k)) for ranking in rankings]
 
     def score(self, queries: Sequence[Query], rows: Array) -> list[Ranking]:
         """Score each of these present rows for each query, in ascending order of the rows."""
         ranker = replace(self, exact=True, include_self=True)
         return [one.by_row() for one in ranker.rank(queries, len(rows), self.snapshot.mask(rows))]
+
+    def _with_graph(self, graph: Graph, query: Query, place: Array, ranking: Ranking) -> Ranking:
+        """Raise the rows that share the query's neighbourhood, to the credit of the graph's columns."""
+        overlaps = graph.places(ranking.rows) @ place
+        if local := with_keypoints(self.columns):  # Another view of an object may lie in other surroundings.
+            evidence = ranking.parts[:, self.columns.index(local)]
+            overlaps = np.maximum(overlaps, (evidence / _SAME_OBJECT).clip(0, 1))
+        overlaps[np.isin(ranking.rows, query.own_rows)] = 1
+        weights = weights_of(self.columns) * [column in graph.columns for column in self.columns]
+        bonus = _GRAPH_WEIGHT * overlaps
+        parts = ranking.parts + bonus[:, None] * weights / weights.sum()
+        return ranking._replace(fused=ranking.fused + bonus, parts=parts).best()
 
     def _fused(self, query: Query, candidates: Array, parts: Array) -> Ranking:
         """Order the different candidates. The query's own picture, if it counts, comes first."""

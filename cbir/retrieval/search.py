@@ -11,6 +11,7 @@ from cbir.images.load import Source
 from cbir.retrieval.feedback import rank_with_feedback
 from cbir.retrieval.fusion import squash
 from cbir.retrieval.geometry import outline
+from cbir.retrieval.graph import Graphs
 from cbir.retrieval.query import Item, Query, describe, typical_of
 from cbir.retrieval.rank import Ranker, Ranking
 from cbir.retrieval.results import Hit, Match, Request, hits_of
@@ -26,14 +27,22 @@ class Search:
     """One request on one snapshot, for any number of queries."""
 
     def __init__(
-        self, snapshot: Snapshot, labels: Labels, request: Request, cluster: Workers | None = None
+        self,
+        snapshot: Snapshot,
+        labels: Labels,
+        request: Request,
+        graphs: Graphs,
+        cluster: Workers | None = None,
     ) -> None:
         self._snapshot, self._labels, self._request = snapshot, labels, request
         self._allow = request.conditions.mask(snapshot, labels)
         columns, tfidf = snapshot.choose(request.features), request.ranking == "tfidf"
         if tfidf and not with_keypoints(columns):
             raise UsageError("the tfidf ranking needs a feature of visual words, such as sift")
-        self._ranker = Ranker(snapshot, columns, request.exact, tfidf, request.include_self, cluster)
+        graph = graphs.for_ranking(snapshot) if request.features is None and not tfidf else None
+        self._ranker = Ranker(
+            snapshot, columns, request.exact, tfidf, request.include_self, cluster, graph=graph
+        )
         self._description = None if request.text is None else Description(request.text, self._ranker)
         self._liked = self._examples(request.like, columns)
         # Dense features judge the disliked by themselves. Without any, a label query takes thumbnails.

@@ -31,7 +31,7 @@ class Description:
             raise UsageError("the text is empty")
         column = text_column(ranker.columns)
         self.query = Query({column.name: column.encode_texts([text])[0]})
-        self.ranker, self._part = replace(ranker, columns=[column]), ranker.columns.index(column)
+        self.ranker, self._part = replace(ranker, columns=[column], graph=None), ranker.columns.index(column)
 
     def rank_with(self, by_examples: Callable[[int, Array], Ranking], k: int, allow: Array) -> Ranking:
         """Rank by the text and by `by_examples(k, allow)`, which have an equal say."""

@@ -34,11 +34,18 @@ class Cache:
         self._locks: dict[str, threading.Lock] = {}
         self._latest: dict[str, tuple[str, Arrays]] = {}
 
-    def get(self, kind: str, key: str, make: Callable[[], Arrays]) -> Arrays:
-        """Return a result, making it if no one has."""
+    def get(
+        self,
+        kind: str,
+        key: str,
+        make: Callable[[], Arrays],
+        serves: Callable[[Arrays], bool] = lambda arrays: True,
+    ) -> Arrays:
+        """Return a result, making it if no one has, or if the one under this key no longer `serves`."""
         with self._locks.setdefault(kind, threading.Lock()):
-            if self._latest.get(kind, ("",))[0] != key:
-                self._latest[kind] = key, self._read_or_make(kind, key, make)
+            held_key, held = self._latest.get(kind, ("", {}))
+            if held_key != key or not serves(held):
+                self._latest[kind] = key, self._read_or_make(kind, key, make, serves)
             return self._latest[kind][1]
 
     def file(self, name: str, make: Callable[[], bytes], keep: Callable[[], bool]) -> bytes:
@@ -55,10 +62,13 @@ class Cache:
                 file.write(content)
         return content
 
-    def _read_or_make(self, kind: str, key: str, make: Callable[[], Arrays]) -> Arrays:
+    def _read_or_make(
+        self, kind: str, key: str, make: Callable[[], Arrays], serves: Callable[[Arrays], bool]
+    ) -> Arrays:
         path = self._folder / f"{kind}-{key}.h5"
         with contextlib.suppress(OSError, DamagedFileError):
-            return read_arrays(path, verify=True)[0]
+            if serves(stored := read_arrays(path, verify=True)[0]):
+                return stored
         arrays = {name: aligned_copy(array) for name, array in make().items()}
         with contextlib.suppress(OSError):
             self._folder.mkdir(exist_ok=True)

@@ -57,6 +57,11 @@ class Column:
         """What alike features, such as two histograms, have in common."""
         return self.state.extractor or self.name
 
+    @property
+    def provenance(self) -> tuple[str, float, float]:
+        """What a result that was computed from this column depends on, besides the pictures."""
+        return self.state.codes_id, self.weight, self.floor
+
     @functools.cached_property
     def extractor(self) -> Feature:
         """The feature that makes new codes, checked against the one that made the stored ones."""

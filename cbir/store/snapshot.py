@@ -16,7 +16,7 @@ from cbir.images.walk import absolute
 from cbir.store.catalogue import Catalogue, Ids
 from cbir.store.columns import Column, dense, open_columns, open_segments
 from cbir.store.datafiles import interpreting, read_data
-from cbir.store.files import File
+from cbir.store.files import File, State
 from cbir.store.manifest import DATA, Manifest
 from cbir.store.relocation import behind_links, moved_with_index, relocate
 from cbir.store.segments import SegmentReader
@@ -116,16 +116,23 @@ class Snapshot:
         """Return the dense ones of some columns, for a job that cannot do without."""
         return dense(columns) or [self.thumbnails]
 
-    @functools.cached_property
-    def _contents(self) -> tuple[Array, Array]:
-        rows = np.flatnonzero(self.present)
-        return rows, self.catalogue.contents(rows)
+    def identities(self, rows: Array) -> Array:
+        """Return a random-looking number a row, which is equal just for one frame of identical files."""
+        contents = self.catalogue.contents(rows)
+        return np.asarray(contents[:, 0] ^ contents[:, 2] * _GOLDEN_RATIO)
 
     @functools.cached_property
     def shuffled(self) -> Array:
         """The present rows in an order that their content decides, so that it seldom changes."""
-        rows, contents = self._contents
-        return rows[np.argsort(contents[:, 0] ^ contents[:, 2] * _GOLDEN_RATIO, kind="stable")]
+        rows = np.flatnonzero(self.present)
+        return rows[np.argsort(self.identities(rows), kind="stable")]
+
+    @functools.cached_property
+    def is_finished(self) -> bool:
+        """Whether every file has been read, and every feature covers them."""
+        return len(self.ready) == len(self.columns) and not len(
+            self.catalogue.ids(State.PENDING, missing=False)
+        )
 
     @functools.cached_property
     def searched(self) -> dict[int, Array]:
@@ -167,7 +174,8 @@ class Snapshot:
 
     @functools.cached_property
     def _by_content(self) -> tuple[Array, Array, Array]:
-        rows, contents = self._contents
+        rows = np.flatnonzero(self.present)
+        contents = self.catalogue.contents(rows)
         order = np.argsort(contents[:, 0], kind="stable")
         return contents[order, 0], contents[order, 1], rows[order]
 

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from cbir.errors import MissingExtraError
+from cbir.retrieval.joining import Codes
 from cbir.store.cache import Cache
 from cbir.store.columns import Column, with_text
-from cbir.tagging.examples import Codes, TrainingSet
+from cbir.tagging.examples import TrainingSet
 from cbir.tagging.names import NameJudge, by_standing, standings
 from cbir.work import Progress
 from etree.arrayfile import Arrays

@@ -13,14 +13,13 @@ from cbir.labels.attach import match_rows
 from cbir.labels.files import read_label_file
 from cbir.retrieval.query import Item, Query, describe_many
 from cbir.retrieval.text import text_column
-from cbir.store.cache import Cache
 from cbir.store.labels import Labels
 from cbir.store.snapshot import Snapshot
 from cbir.tagging.examples import tagging_columns
 from cbir.tagging.names import NameJudge, among_rivals, standings
 from cbir.tagging.options import Tag, TagOptions
+from cbir.tagging.predictor import Resources
 from cbir.tagging.suggest import Suggester
-from cbir.work import Progress
 from etree.durable import StrPath
 
 Captions = StrPath | Sequence[str] | None
@@ -55,27 +54,24 @@ class Tagging:
     snapshot: Snapshot
     labels: Labels
     options: TagOptions
-    cache: Cache
-    n_jobs: int
-    progress: Progress
+    resources: Resources
 
     def run(self, images: Sequence[Source | Item], captions: Captions) -> list[list[Tag] | CbirError]:
         """Return each image's labels, the most probable first, or why it could not be read."""
+        _, cache, n_jobs, progress = self.resources
         snapshot, options, texts = self.snapshot, self.options, _captions_of(images, captions)
         columns, learnt = (
             tagging_columns(snapshot, options),
             self.labels.counts(snapshot.catalogue.ids(missing=False)),
         )
         unlearnt = [name for name in options.candidates if name not in learnt]
-        judge = NameJudge(text_column(columns), self.n_jobs, self.cache, self.progress) if unlearnt else None
+        judge = NameJudge(text_column(columns), n_jobs, cache, progress) if unlearnt else None
         suggester = None
         if judge and len(unlearnt) == len(options.candidates):
             columns = [judge.column]
         else:
-            suggester = Suggester(
-                snapshot, self.labels, options, texts is not None, self.cache, self.n_jobs, self.progress
-            )
-        described = describe_many(snapshot, images, columns, self.n_jobs, self.progress)
+            suggester = Suggester(snapshot, self.labels, options, texts is not None, self.resources)
+        described = describe_many(snapshot, images, columns, n_jobs, progress)
         read = {number: query for number, query in enumerate(described) if isinstance(query, Query)}
         queries = list(read.values())
         tags: list[list[Tag]] = [[] for _ in queries]

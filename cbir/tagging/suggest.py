@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cbir.retrieval.query import Query
-from cbir.store.cache import Cache
+from cbir.retrieval.joining import stored_codes
+from cbir.retrieval.query import Query, query_codes
 from cbir.store.labels import Labels
 from cbir.store.snapshot import Snapshot
-from cbir.tagging.examples import Labelled, TrainingSet, query_codes, stored_codes, tagging_columns
+from cbir.tagging.examples import Labelled, TrainingSet, tagging_columns
 from cbir.tagging.options import Tag, TagOptions
-from cbir.tagging.predictor import Predictor
-from cbir.work import Progress, no_progress
+from cbir.tagging.predictor import Predictor, Resources
 from etree.jit import Array
 
 _SHOWN_VOTERS = 5
@@ -27,16 +26,14 @@ class Suggester:
         labels: Labels,
         options: TagOptions,
         with_captions: bool,
-        cache: Cache,
-        n_jobs: int,
-        progress: Progress = no_progress,
+        resources: Resources,
     ) -> None:
         self._snapshot, self._options = snapshot, options
         self.columns = tagging_columns(snapshot, options)
         self.labelled = labelled = Labelled.of(snapshot, labels)
         captions = labelled.captions(snapshot, labels) if with_captions else None
         training = TrainingSet(labelled.rows, labelled.label_matrix, labelled.names, captions)
-        self._predictor = Predictor(snapshot, labels, training, options, n_jobs, cache, progress)
+        self._predictor = Predictor(snapshot, labels, training, options, resources)
 
     def _own_example(self, query: Query) -> int:
         rows = query.own_rows
@@ -75,7 +72,7 @@ class Suggester:
         found = []
         for chunk in np.array_split(rows, len(rows) // _CHUNK + 1):
             prediction = self._predictor.predict(
-                stored_codes(self.columns, chunk), np.full(len(chunk), -1), None
+                stored_codes(self.columns, chunk), self.labelled.example_of_row[chunk], None
             )
             found.append(prediction.probabilities[:, numbers].prod(axis=1))
         return np.concatenate(found)

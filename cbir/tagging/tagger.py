@@ -31,7 +31,6 @@ _FOLDS = 5
 _HELD_OUT = 800  # Folds are run until this many examples have been held out.
 _MOST_LEFT_OUT = 5000
 _BATCH = 256
-_LEAST_FAMILIARITY = 0.05
 
 
 class Prediction(NamedTuple):
@@ -40,7 +39,7 @@ class Prediction(NamedTuple):
     probabilities: Array
     from_image: Array  # Without the captions.
     thresholds: Array
-    covered: Array  # Whether any label is likely to apply.
+    fitting: Array  # Whether the picture is probably of a kind that each label can be judged on.
     voters: Array
 
 
@@ -165,17 +164,19 @@ class Tagger:
         own: Array,
         captions: Sequence[str] | None,
         n_jobs: int,
-        familiar: Array | None = None,
+        covered: Array | None = None,
         hints: Array | None = None,
     ) -> Prediction:
         """Return probabilities. `own` names the example that each vector is, or -1.
 
-        `familiar` is the probability that each is of a kind that the examples cover at all.
+        `covered` is the probability that each is of a kind that the examples cover at all.
         `hints` are probabilities from the labels' names, or NaN for a name that tells nothing.
         """
-        familiar = np.ones(len(vectors), np.float32) if familiar is None else familiar
+        scope = np.ones((len(vectors), 1), np.float32) if covered is None else covered[:, None]
+        if hints is not None:  # A name also fits pictures that are unlike the examples.
+            scope = np.fmax(scope, hints)
         opinion = self._opinion(vectors, own, n_jobs)
-        from_image = self._calibrated(_with_hints(opinion.signals, hints), "calibration") * familiar[:, None]
+        from_image = self._calibrated(_with_hints(opinion.signals, hints), "calibration") * scope
         probabilities = from_image.copy()
         has_text = np.array([bool(text) for text in captions or [""] * len(vectors)])
         if captions and has_text.any():
@@ -183,8 +184,8 @@ class Tagger:
             from_text = self._calibrated(signals, "caption_calibration")
             probabilities[has_text] = (from_image[has_text] + from_text) / 2
         thresholds = self.arrays["thresholds"][has_text.astype(int)]
-        covered = has_text | (familiar >= _LEAST_FAMILIARITY)
-        return Prediction(probabilities, from_image, thresholds, covered, opinion.voters)
+        fitting = has_text[:, None] | (scope > 0.5)
+        return Prediction(probabilities, from_image, thresholds, fitting, opinion.voters)
 
     def choose(self, prediction: Prediction, options: TagOptions) -> Array:
         """Mask the labels to give."""
@@ -192,4 +193,4 @@ class Tagger:
             return top_labels(prediction.probabilities, options.top)
         rule = "top" if self.method in ONE_CLASS and options.threshold == "tuned" else options.threshold
         chosen = choose(rule, *prediction[:3], float(self.arrays["frequencies"].sum()))
-        return chosen & prediction.covered[:, None] if options.threshold == "tuned" else chosen
+        return chosen & prediction.fitting if options.threshold == "tuned" else chosen

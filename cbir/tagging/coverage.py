@@ -1,0 +1,116 @@
+"""How likely a picture is to be of a kind that the labels cover.
+
+A tagger knows only what was labelled: shown five bears, it takes everything for a bear. The
+unlabelled pictures show what else there is. The examples are diffused over the neighbour graph of
+both, and a picture is covered if about as much reaches it as reaches an example from the others
+(the reasoning of Elkan and Noto). How far that can be trusted depends on how sharply the reached
+part of the graph ends.
+"""
+
+import numpy as np
+
+from cbir.retrieval.edges import Neighbours
+from cbir.retrieval.joining import fit_reduction, reduced
+from cbir.tagging.linear import sigmoid
+from cbir.tagging.method import LabelMatrix
+from etree.arrayfile import Arrays, group_of, prefixed
+from etree.index import TreeIndex
+from etree.jit import Array
+
+FEWEST_UNLABELLED = 16
+SAMPLE = 2000  # Of the unlabelled. In a larger graph, a few examples would not reach one another.
+_STEPS, _DECAY = 20, 0.93
+_FOLDS = 24
+_PRIOR_EXAMPLES = 2  # A label's level starts from that of all labels, as if so many examples had shown it.
+_TRACE = 0.05  # Of the mean level: less than this is as good as nothing.
+_HALF, _SEVENTH = -0.5, -2  # As logarithms, roughly.
+# For the terms of `evidence`, fitted by benchmarks/coverage.py.
+WEIGHTS = np.array([3.5, 2.4, 1.3, -1.05, 2.0, -0.3])
+
+
+def _walks(adjacency: Array, seeds: Array) -> tuple[Array, Array]:
+    """Return the seeds' mean over all walks from each node, and over the longest alone."""
+    step, total = adjacency / adjacency.sum(axis=1)[:, None], np.zeros_like(seeds)
+    step, weights = step.tocsr(), _DECAY ** np.arange(_STEPS, dtype=np.float32)
+    for weight in weights / weights.sum():
+        seeds = step @ seeds
+        total += weight * seeds
+    return total, seeds
+
+
+def fit_coverage(examples: Array, unlabelled: Array, label_matrix: LabelMatrix, n_jobs: int) -> Arrays:
+    """Link the vectors of the examples and of a sample of the other pictures, and diffuse the former."""
+    vectors, count = np.concatenate([examples, unlabelled]), len(examples)
+    reduction = fit_reduction(vectors)
+    index = TreeIndex.build(reduced(vectors, reduction), n_jobs=n_jobs)
+    neighbours = Neighbours.within(index, n_jobs)
+    adjacency = neighbours.adjacency()
+    degrees = adjacency.sum(axis=1)
+    masses = np.sqrt(degrees.mean() / degrees[:count])  # Or an example at the rim would count for nothing.
+
+    own, folds = np.arange(count), np.argsort(np.argsort(label_matrix.argmax(axis=1))) % _FOLDS
+    seeds = np.zeros((len(vectors), _FOLDS), np.float32)
+    seeds[own, folds] = masses
+    by_fold, farthest = _walks(adjacency, seeds)
+    reached = by_fold.sum(axis=1)
+    left_out = (reached[:count] - by_fold[own, folds]).clip(min=0)
+
+    sizes = label_matrix.sum(axis=0)
+    whole = sizes / np.maximum(
+        sizes - np.ceil(sizes / _FOLDS), 1
+    )  # A new picture has all examples to draw on.
+    levels = (whole * (left_out @ label_matrix) + _PRIOR_EXAMPLES * left_out.mean()) / (
+        sizes + _PRIOR_EXAMPLES
+    )
+    seeds = np.zeros((len(vectors), 2), np.float32)
+    seeds[:count] = np.column_stack(
+        [masses * (label_matrix @ levels) / label_matrix.sum(axis=1), np.ones(count)]
+    )
+    weighted, labelled = _walks(adjacency, seeds)[0].T
+    trace = _TRACE * reached.mean()
+    expected = (weighted + 1e-3 * trace * left_out.mean()) / (reached + 1e-3 * trace)
+    values = np.column_stack([reached, expected, farthest.sum(axis=1), labelled]).astype(np.float32)
+
+    ratios = np.log((reached + trace) / (expected + trace))
+    fringe = np.count_nonzero((ratios[count:] > _SEVENTH) & (ratios[count:] < _HALF))
+    core = np.count_nonzero(ratios[count:] >= _HALF)
+    typical = np.median(np.log((left_out + trace) / (expected[:count] + trace)))
+    share = min(2 * np.mean(ratios[count:] > typical), 1)  # Of all pictures, that are covered.
+    summary = [trace, reached[count:].mean(), np.log((fringe + 5) / (core + 5)), share]
+    from_others = (left_out / (reached[:count] + 1e-30)).astype(np.float32)
+    model = {
+        "values": values,
+        "from_others": from_others,
+        "reach": neighbours.reach,
+        "summary": np.array(summary, np.float32),
+    }
+    return model | reduction | prefixed("index", index.to_arrays())
+
+
+def evidence(model: Arrays, vectors: Array, own: Array) -> tuple[Array, Array]:
+    """Return the terms of each vector's log-odds, and the labelled share of its surroundings."""
+    neighbours = Neighbours.around(reduced(vectors, model), TreeIndex.from_arrays(group_of("index", model)))
+    reached, expected, farthest, labelled = neighbours.average(model["values"], model["reach"]).T
+    kept = np.where(own < 0, 1, model["from_others"][own])  # An example does not vouch for itself.
+    reached, farthest, labelled = kept * reached, kept * farthest, kept * labelled
+    trace, usual, fringe, share = model["summary"]
+    terms = (
+        np.log((reached + trace) / (expected + trace)),  # Is it reached as an example is?
+        np.log((expected + trace) / (usual + trace)),  # Do the examples here keep together?
+        np.log((farthest + trace) / (reached + trace)),  # Do long walks stay, or leak away?
+        fringe,  # Does the reached part fade out, or end?
+        share**4,  # Are the examples a fair sample of everything?
+        1,
+    )
+    return np.column_stack(np.broadcast_arrays(*terms)), labelled
+
+
+def coverage(model: Arrays, vectors: Array, own: Array) -> Array:
+    """Return the probability that each vector is of a covered kind. With no model, all are.
+
+    `own` names the example that each vector is, or -1.
+    """
+    if not model:
+        return np.ones(len(vectors), np.float32)
+    terms, labelled = evidence(model, vectors, own)
+    return np.asarray(labelled + (1 - labelled) * sigmoid(terms @ WEIGHTS), np.float32)
