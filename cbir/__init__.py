@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cbir.collection import Collection
+    from cbir.curation.results import Audit, Finding
     from cbir.duplicates.results import Duplicates
     from cbir.errors import CbirError
     from cbir.features.base import Feature
@@ -18,12 +19,14 @@ if TYPE_CHECKING:
     from cbir.tagging.options import Tag, TagOptions
 
 __all__ = [
+    "Audit",
     "CbirError",
     "Collection",
     "Duplicates",
     "Embeddings",
     "Feature",
     "Filters",
+    "Finding",
     "Hit",
     "Item",
     "LabelFormat",
@@ -36,12 +39,14 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Audit": "curation.results",
     "CbirError": "errors",
     "Collection": "collection",
     "Duplicates": "duplicates.results",
     "Embeddings": "features.embeddings",
     "Feature": "features.base",
     "Filters": "retrieval.filters",
+    "Finding": "curation.results",
     "Hit": "retrieval.results",
     "Item": "retrieval.query",
     "LabelFormat": "labels.columns",

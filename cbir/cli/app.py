@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cbir.cli import duplicates, indexing, labels, measuring, searching, tagging
+from cbir.cli import curation, duplicates, indexing, labels, measuring, searching, tagging
 from cbir.cli.console import note, progress, show_messages
 from cbir.cli.interrupt import ending_on_interrupt
 from cbir.cli.parsing import Command
@@ -74,7 +74,7 @@ def _reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
 
 for _command in (
     tagging.demo, indexing.index, searching.query, tagging.tag, duplicates.duplicates, searching.serve,
-    measuring.evaluate, measuring.bench,
+    curation.audit, curation.sample, curation.split, curation.export, measuring.evaluate, measuring.bench,
     indexing.info, labels.labels, indexing.remove, indexing.prune, indexing.verify, indexing.rebuild,
 ):  # fmt: skip
     app.command(cls=Command)(_reporting_errors(_command))

@@ -168,3 +168,11 @@ def print_rows(rows: Sequence[Mapping[str, object]], as_json: bool) -> None:
             print_json(row)
     else:
         print_table(rows)
+
+
+def print_count(name: str, count: int, as_json: bool) -> None:
+    """Print how many things a command has dealt with."""
+    if as_json:
+        print_json({name: count})
+    else:
+        say(f"{count:,} {name}")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cbir.cli.console import note, print_json, print_table, say, short
+from cbir.cli.console import note, print_count, print_json, print_table, say, short
 from cbir.cli.label_files import Encoding, LabelColumns, PathColumn, Separator
 from cbir.cli.labels import note_lookalikes
 from cbir.cli.options import DEFAULT_INDEX, Index, Jobs, Json, Scheduler, collection_at
@@ -189,13 +189,6 @@ def rebuild(
     )
 
 
-def _print_count(name: str, count: int, as_json: bool) -> None:
-    if as_json:
-        print_json({name: count})
-    else:
-        say(f"{count:,} {name}")
-
-
 def remove(
     paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Indexed folders or files.")],
     index: Index = DEFAULT_INDEX,
@@ -208,7 +201,7 @@ def remove(
 
     Example: cbir remove ~/Pictures/screenshots
     """
-    _print_count("removed", collection_at(index, jobs).remove(paths), as_json)
+    print_count("removed", collection_at(index, jobs).remove(paths), as_json)
 
 
 def prune(
@@ -225,7 +218,7 @@ def prune(
     Example: cbir index && cbir prune
     """
     collection = collection_at(index, jobs)
-    _print_count("pruned", collection.prune(force=force, discard_labels=discard_labels), as_json)
+    print_count("pruned", collection.prune(force=force, discard_labels=discard_labels), as_json)
     _note_aside(collection.info().aside)
 
 

@@ -21,6 +21,7 @@ Jobs = Annotated[
     typer.Option("--jobs", "-j", min=1, max=1024, metavar="N", help="Threads.  [default: all cores]"),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
+Csv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
 Paths = Annotated[bool, typer.Option("--paths", help="Print only paths, one a line.")]
 Null = Annotated[bool, typer.Option("-0", "--null", help="Like --paths, with a NUL after each.")]
 UseFeatures = Annotated[

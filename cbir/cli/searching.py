@@ -80,7 +80,7 @@ def query(
     ] = None,
     filters: "Filters",
     suggest: Annotated[
-        bool, typer.Option("--suggest", help="With --label: unlabelled images that should probably have it.")
+        bool, typer.Option("--suggest", help="With --label: images that should probably have it too.")
     ] = False,
     text: Annotated[
         str | None,
@@ -92,6 +92,9 @@ def query(
     ] = "signatures",
     exact: Annotated[
         bool, typer.Option("--exact", help="Score every image, not only the tree's candidates.")
+    ] = False,
+    verified: Annotated[
+        bool, typer.Option("--verified", help="Only hits whose keypoints line up. There may be none.")
     ] = False,
     include_self: Annotated[
         bool, typer.Option("--include-self", help="Keep an indexed image among its own hits.")
@@ -128,6 +131,7 @@ def query(
         ranking=ranking,
         exact=exact,
         include_self=include_self,
+        verified=verified,
     )
     answers = search(queries) if queries else [search(None)]
     names: list[str | None] = [*queries] or [None]

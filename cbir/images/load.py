@@ -83,7 +83,8 @@ class Picture:
         return Image.fromarray(self.pixels)
 
     @functools.cached_property
-    def _grey_image(self) -> Image.Image:
+    def grey_image(self) -> Image.Image:
+        """The brightness at full size."""
         return self._image.convert("L")
 
     def resized(self, width: int, height: int) -> Array:
@@ -93,7 +94,7 @@ class Picture:
     def grey(self, width: int, height: int) -> Array:
         """Return the brightness, from 0 to 255, at another size."""
         return np.array(
-            self._grey_image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=4), np.float32
+            self.grey_image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=4), np.float32
         )
 
     def size_for(self, area: float) -> tuple[int, int]:

@@ -1,6 +1,8 @@
 """Pictures that we draw: previews and contact sheets. None overwrites one of the user's."""
 
+import base64
 import contextlib
+import html
 import io
 from collections.abc import Sequence
 from pathlib import Path
@@ -86,6 +88,18 @@ def _thumbnail(tile: Tile) -> Image.Image:
         points = [(x * scale, y * scale) for x, y in tile.outline]
         ImageDraw.Draw(image).line([*points, points[0]], _ACCENT, 2, "curve")
     return image
+
+
+def as_html(tile: Tile) -> str:
+    """Return a figure that holds its picture, and in which a notebook typesets no formula."""
+    _thumbnail(tile).save(file := io.BytesIO(), "JPEG", quality=85)
+    path, caption = (html.escape(printable(text)) for text in (tile.path, tile.caption))
+    style = f"display:inline-block;vertical-align:top;margin:4px;width:{_SIDE}px"
+    return (
+        f'<figure class="tex2jax_ignore mathjax_ignore" style="{style}">'
+        f'<img title="{path}" src="data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}">'
+        f"<figcaption>{caption}</figcaption></figure>"
+    )
 
 
 def draw_sheet(rows: Sequence[Sequence[Tile]]) -> Image.Image:

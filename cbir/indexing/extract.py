@@ -16,6 +16,7 @@ from cbir.features.base import Feature, extract_raws
 from cbir.images.files import Stamp, content_hash, open_regular
 from cbir.images.fingerprint import NO_PIXELS, Fingerprint, pixel_hash
 from cbir.images.load import NotAnImageError, Picture, load_file
+from cbir.images.quality import Quality, measure
 from cbir.images.suffixes import KNOWN_SUFFIXES, suffix_of
 from cbir.images.video import key_frames
 from cbir.store.files import File, State
@@ -127,6 +128,7 @@ def _read_whole(outcome: Outcome, control: Control) -> Iterator[Picture]:
         taken=picture.taken,
         has_more_frames=picture.has_more_frames,
         surveyed=True,
+        quality=Quality() if file.is_video else measure(picture),
     )
 
 

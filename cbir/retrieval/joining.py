@@ -14,9 +14,7 @@ from etree.projection import principal_axes
 _WORD_COMPONENTS = 128
 _WORD_WEIGHTS = {"sift": 0.3, "c-sift": 0.2, "hsv-sift": 0.2, "rgb-sift": 0.3}  # Wang and Liu's.
 _DIMENSIONS = 128  # Half as many lose 0.02 of precision, and all of them gain nothing.
-_WHITENING = (
-    0.3  # A power of each axis's deviation. It keeps the first few, such as brightness, from deciding.
-)
+_WHITENING = 0.3  # A power of each axis's deviation. It keeps the first few from deciding.
 
 Codes = Mapping[str, Sequence[Array]]
 

@@ -18,7 +18,7 @@ from cbir.work import Workers
 from etree.jit import Array
 
 _FEWEST_CANDIDATES = 64  # From each column and segment.
-_VERIFIED = 24  # Of the best rows overall, and as many of the best by keypoints alone.
+VERIFIED = 24  # Of the best rows overall, and as many of the best by keypoints alone.
 _CHANCE_INLIERS = 4  # Unrelated pictures reach this many.
 _INLIER_WEIGHT = 0.5
 _GRAPH_WEIGHT = 1.5  # Precision is level from 1 to 2.
@@ -69,6 +69,7 @@ class Ranker:
     include_self: bool = False
     cluster: Workers | None = None
     verify: bool = True
+    n_verified: int = VERIFIED
     thorough: bool = True  # See `Column.as_queries`.
     graph: Graph | None = None  # It has a say only while its columns are among those that rank.
 
@@ -124,7 +125,10 @@ class Ranker:
         """Check the geometry of the best rows, and add the evidence to their scores."""
         part = self.columns.index(column)
         shortlists = [
-            np.union1d(np.arange(len(one.rows))[:_VERIFIED], np.argsort(-one.parts[:, part])[:_VERIFIED])
+            np.union1d(
+                np.arange(len(one.rows))[: self.n_verified],
+                np.argsort(-one.parts[:, part])[: self.n_verified],
+            )
             for one in rankings
         ]
         rows = [ranking.rows[places] for ranking, places in zip(rankings, shortlists, strict=True)]

@@ -1,5 +1,6 @@
 """What a search is asked, and what it answers."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -13,6 +14,7 @@ from etree.arguments import whole_number
 from etree.jit import Array
 
 RANKINGS = ("signatures", "tfidf")
+_SHOWN = 100
 _LEAST_OF_BOX = {"x": -(2**31), "y": -(2**31), "width": 1, "height": 1}
 
 
@@ -45,6 +47,20 @@ class Hit:
         """This picture as a query."""
         return Item(self.id, self.time)
 
+    def _repr_html_(self) -> str:
+        from cbir.images.sheet import Tile, as_html
+
+        caption = f"{self.score:.2f} {os.path.basename(self.path)} {', '.join(self.labels)}"
+        return as_html(Tile(self.path, caption, self.time, self.match.corners if self.match else None))
+
+
+class Hits(list[Hit]):
+    """A list of hits, which a notebook shows as pictures."""
+
+    def _repr_html_(self) -> str:
+        more = f"<p>and {len(self) - _SHOWN:,} more</p>" if len(self) > _SHOWN else ""
+        return "".join(hit._repr_html_() for hit in self[:_SHOWN]) + more if self else "<p>No hits.</p>"
+
 
 def hits_of(
     snapshot: Snapshot,
@@ -55,7 +71,7 @@ def hits_of(
     matches: Sequence[Match | None] | None = None,
 ) -> list[Hit]:
     """Describe some rows."""
-    return [
+    return Hits(
         Hit(
             path=file.name,
             score=score,
@@ -69,7 +85,7 @@ def hits_of(
             taken=file.taken.isoformat() if file.taken else None,
         )
         for at, (file, score) in enumerate(zip(snapshot.files(rows), scores.tolist(), strict=True))
-    ]
+    )
 
 
 @dataclass(frozen=True)
@@ -89,6 +105,7 @@ class Request:
     exact: bool = False
     include_self: bool = False
     filters: Filters = NO_FILTERS
+    verified: bool = False
 
     def __post_init__(self) -> None:
         with checking_arguments():

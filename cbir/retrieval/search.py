@@ -13,7 +13,7 @@ from cbir.retrieval.fusion import squash
 from cbir.retrieval.geometry import outline
 from cbir.retrieval.graph import Graphs
 from cbir.retrieval.query import Item, Query, describe, typical_of
-from cbir.retrieval.rank import Ranker, Ranking
+from cbir.retrieval.rank import VERIFIED, Ranker, Ranking
 from cbir.retrieval.results import Hit, Match, Request, hits_of
 from cbir.retrieval.text import Description
 from cbir.store.columns import Column, dense, with_keypoints
@@ -21,6 +21,8 @@ from cbir.store.labels import Labels
 from cbir.store.snapshot import Snapshot
 from cbir.work import Workers
 from etree.jit import Array
+
+_VERIFIED_DEPTH = 8  # A hit that only its keypoints found may stand far down the ranking.
 
 
 class Search:
@@ -43,6 +45,10 @@ class Search:
         self._ranker = Ranker(
             snapshot, columns, request.exact, tfidf, request.include_self, cluster, graph=graph
         )
+        if request.verified:
+            if tfidf or not with_keypoints(columns):
+                raise UsageError("verified hits need a feature such as sift, and the default ranking")
+            self._ranker = dataclasses.replace(self._ranker, n_verified=max(VERIFIED, request.k))
         self._description = None if request.text is None else Description(request.text, self._ranker)
         self._liked = self._examples(request.like, columns)
         # Dense features judge the disliked by themselves. Without any, a label query takes thumbnails.
@@ -72,6 +78,8 @@ class Search:
             raise UsageError("a box needs an image to cut it from")
         if self._liked:
             return self._answer(self._liked[:1], ranker)[0]
+        if request.verified:
+            raise UsageError("verified hits need an image whose keypoints they can line up with")
         if description := self._description:
             ranking = self._rank(description.ranker, description.query, request.k, self._allow)
             return self._hits(description.query, ranking, description.ranker)
@@ -90,7 +98,8 @@ class Search:
         return ranker.rank([query], k, allow)[0]
 
     def _answer(self, queries: list[Query], ranker: Ranker) -> list[list[Hit]]:
-        k, allow = self._request.k, self._allow
+        request, allow = self._request, self._allow
+        k = _VERIFIED_DEPTH * ranker.n_verified if request.verified else request.k
         if self._description:
             by_examples = (functools.partial(self._rank, ranker, query) for query in queries)
             rankings = [self._description.rank_with(rank, k, allow) for rank in by_examples]
@@ -98,6 +107,8 @@ class Search:
             rankings = [self._rank(ranker, query, k, allow) for query in queries]
         else:
             rankings = ranker.rank(queries, k, allow)
+        if request.verified:
+            rankings = [ranking.take(ranking.inliers > 0).best(request.k) for ranking in rankings]
         return [self._hits(query, ranking, ranker) for query, ranking in zip(queries, rankings, strict=True)]
 
     def _hits(self, query: Query, ranking: Ranking, ranker: Ranker) -> list[Hit]:

@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from cbir.images.files import Hash, Stamp
+from cbir.images.quality import Quality
 from cbir.images.walk import SEPARATOR
 from cbir.store import format1
 from cbir.store.files import DATASETS, RECORD, File, State, clock_seconds
@@ -339,6 +340,8 @@ class Catalogue:
         catalogue = cls()
         catalogue._paths, catalogue._reasons = unpack_paths(arrays["paths"]), unpack_texts("reasons", arrays)
         catalogue._records = np.zeros(len(catalogue._paths), RECORD)
+        if "files/quality" not in arrays:
+            arrays = arrays | {"files/quality": np.tile(Quality(), len(catalogue._paths))}
         for dataset, (_, *names) in DATASETS.items():
             columns = arrays[f"files/{dataset}"].reshape(len(catalogue._paths), len(names))
             for name, column in zip(names, columns.T, strict=True):

@@ -119,6 +119,14 @@ class Column:
         """Return a bag of visual words."""
         return word_histogram(code, self.idf)
 
+    def count_empty(self, rows: Array) -> int:
+        """Count those of some rows that have no keypoint. Only for a column that has keypoints."""
+        parts: list[tuple[Any, Array]] = [
+            (self._segments[number].index(self.name), local)
+            for number, _, local in self._segments.split(rows)
+        ]
+        return sum(int(postings.is_empty[local].sum()) for postings, local in parts)
+
     def mirrored(self, codes: Sequence[Array], aspects: Sequence[float]) -> Sequence[Array]:
         """Return the codes of some pictures' mirror images. Only for a column that has keypoints."""
         feature: Any = self._feature

@@ -11,6 +11,7 @@ from cbir.errors import CbirError
 from cbir.images.files import Stamp, hash_of
 from cbir.images.fingerprint import Fingerprint, pixel_hash
 from cbir.images.load import Box, load, read_date
+from cbir.images.quality import Quality
 from cbir.images.suffixes import VIDEO_SUFFIXES, suffix_of
 from cbir.images.video import video_date
 
@@ -32,6 +33,7 @@ DATASETS = {
     "surveyed": ("?", "surveyed"),
     "is_new": ("?", "is_new"),
     "sidecars": ("i8", "sidecars"),
+    "quality": ("f4", *Quality._fields),
 }
 RECORD = np.dtype([(name, dtype) for dtype, *names in DATASETS.values() for name in names], align=True)
 
@@ -70,6 +72,7 @@ class File(NamedTuple):
     surveyed: bool = True  # Unset if it was indexed in format 1, which lacks the date and the pixels' hash.
     is_new: bool = False  # Set until it is known whether this is a missing file in a new form.
     sidecars: int = 0  # Stands for the stamps of its XMP sidecars when they were read; 0 for none.
+    quality: Quality = Quality()  # Not measured for a video, nor in format 1.
 
     @property
     def name(self) -> str:
@@ -118,13 +121,23 @@ class File(NamedTuple):
         identity = (self.id, *self.stamp, *self.fingerprint.content, self.fingerprint.pixels)
         date = (clock_seconds(self.taken) if self.taken else 0, self.taken is not None)
         flags = (self.has_more_frames, self.surveyed, self.is_new, self.sidecars)
-        return (*identity, int(self.state), self.missing, *self.size, *self.region, *date, *flags)
+        return (
+            *identity,
+            int(self.state),
+            self.missing,
+            *self.size,
+            *self.region,
+            *date,
+            *flags,
+            *self.quality,
+        )
 
     @classmethod
     def from_record(cls, record: tuple[Any, ...], path: bytes) -> "File":
         """Undo `to_record`."""
         file_id, n_bytes, modified, changed, inode, hash0, hash1, pixels, state, missing = record[:10]
-        size, region, (taken, has_date, *flags) = record[10:12], record[12:16], record[16:]
+        size, region, quality = record[10:12], record[12:16], Quality(*record[22:])
+        taken, has_date, has_more_frames, surveyed, is_new, sidecars = record[16:22]
         return cls(
             file_id,
             path,
@@ -135,5 +148,9 @@ class File(NamedTuple):
             size,
             region,
             _EPOCH + taken * _SECOND if has_date else None,
-            *flags,
+            has_more_frames,
+            surveyed,
+            is_new,
+            sidecars,
+            quality,
         )

@@ -218,6 +218,11 @@ class Postings:
         return {**self._lists._asdict(), "norms": self._norms}
 
     @property
+    def is_empty(self) -> Array:
+        """A mask of the rows that have no keypoint."""
+        return np.asarray(self._norms[:, 1] == 0)
+
+    @property
     def width(self) -> int:
         """The number of words."""
         return len(self._idf)

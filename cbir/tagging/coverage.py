@@ -19,12 +19,13 @@ from etree.jit import Array
 
 FEWEST_UNLABELLED = 16
 SAMPLE = 2000  # Of the unlabelled. In a larger graph, a few examples would not reach one another.
+_MOST_EXAMPLES = 20_000
 _STEPS, _DECAY = 20, 0.93
 _FOLDS = 24
 _PRIOR_EXAMPLES = 2  # A label's level starts from that of all labels, as if so many examples had shown it.
 _TRACE = 0.05  # Of the mean level: less than this is as good as nothing.
 _HALF, _SEVENTH = -0.5, -2  # As logarithms, roughly.
-# For the terms of `evidence`, fitted by benchmarks/coverage.py.
+# For the terms of `evidence`, fitted by benchmarks/few_labels.py --fit.
 WEIGHTS = np.array([3.5, 2.4, 1.3, -1.05, 2.0, -0.3])
 
 
@@ -40,7 +41,9 @@ def _walks(adjacency: Array, seeds: Array) -> tuple[Array, Array]:
 
 def fit_coverage(examples: Array, unlabelled: Array, label_matrix: LabelMatrix, n_jobs: int) -> Arrays:
     """Link the vectors of the examples and of a sample of the other pictures, and diffuse the former."""
-    vectors, count = np.concatenate([examples, unlabelled]), len(examples)
+    step, from_others = len(examples) // _MOST_EXAMPLES + 1, np.ones(len(examples), np.float32)
+    vectors, label_matrix = np.concatenate([examples[::step], unlabelled]), label_matrix[::step]
+    count = label_matrix.shape[0]
     reduction = fit_reduction(vectors)
     index = TreeIndex.build(reduced(vectors, reduction), n_jobs=n_jobs)
     neighbours = Neighbours.within(index, n_jobs)
@@ -77,7 +80,7 @@ def fit_coverage(examples: Array, unlabelled: Array, label_matrix: LabelMatrix, 
     typical = np.median(np.log((left_out + trace) / (expected[:count] + trace)))
     share = min(2 * np.mean(ratios[count:] > typical), 1)  # Of all pictures, that are covered.
     summary = [trace, reached[count:].mean(), np.log((fringe + 5) / (core + 5)), share]
-    from_others = (left_out / (reached[:count] + 1e-30)).astype(np.float32)
+    from_others[::step] = left_out / (reached[:count] + 1e-30)
     model = {
         "values": values,
         "from_others": from_others,

@@ -16,7 +16,6 @@ from etree.arrayfile import Arrays
 from etree.jit import Array
 from etree.threads import over_slices
 
-_MOST_LANDMARKS = 5000
 _MOST_DIMENSIONS = 512
 _GAMMA = 2.0  # Squared distances average 1.
 _RIDGE = 0.1
@@ -89,7 +88,9 @@ def _fit(examples: Examples, learner: str, n_jobs: int) -> Arrays:
     scales = np.maximum(frequencies, 1 / len(vectors)) ** -_RARITY
     axes = _label_axes(label_matrix, scales)
     targets = label_matrix @ (scales[:, None] * axes) - (frequencies * scales) @ axes
-    landmarks = vectors[np.sort(np.random.default_rng(0).permutation(len(vectors))[:_MOST_LANDMARKS])]
+    landmarks = vectors[
+        np.sort(np.random.default_rng(0).permutation(len(vectors))[: examples.most_landmarks])
+    ]
     coefficients, places = _regress(vectors, landmarks, targets, n_jobs)
     model = {
         "landmarks": landmarks,

@@ -20,6 +20,7 @@ class Examples(NamedTuple):
     label_matrix: LabelMatrix
     edges: Array  # Where each feature's columns start, and then their total.
     weights: Array  # Each feature's share in an ensemble.
+    most_landmarks: int = 5000  # A kernel method's time grows with the square of this.
 
     def take(self, rows: Array) -> "Examples":
         """Keep some examples."""

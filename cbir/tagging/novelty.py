@@ -16,12 +16,10 @@ from etree.jit import Array
 
 _SAMPLE, _FEWEST = 2000, 4
 _NEAREST, _AROUND = 5, 15
-_LEAST_SQUARED = (
-    0.004  # Where squared distances average 1. Less is noise, as between two grey pictures' colours.
-)
+_LEAST_SQUARED = 0.05  # Where squared distances average 1. Less is noise, as in grey pictures' colours.
 _LEAST_SHARE = 0.2  # Of the weightiest feature's weight. Beside a neural model, an odd colour means nothing.
 _LEAST_SPREAD = 0.15
-_LIMIT, _SLOPE = 2.5, 4  # In spreads. About one ordinary picture in a hundred lies beyond.
+_LIMIT, _SLOPE = 3.0, 6  # In spreads. Fewer than one ordinary picture in a hundred lies beyond.
 
 
 def _factors(distances: Array, ids: Array, spacings: Array) -> Array:

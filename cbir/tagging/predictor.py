@@ -21,7 +21,6 @@ from cbir.work import Progress, no_progress
 from etree.arrayfile import Arrays, group_of, prefixed
 from etree.jit import Array
 
-_MOST_LINKED = 20_000  # Examples, in the graph that they share with the unlabelled pictures.
 # Places in the graph add 8 points of accuracy with two examples a label, 2 with seven, and none with twenty.
 _MOST_GRAPH_SHARE, _ENOUGH_EXAMPLES = 0.55, 20
 _SMALLEST_KIND = 20  # Pictures. A walk on the graph leaves a smaller kind at once.
@@ -72,7 +71,6 @@ class Predictor:
             training.label_matrix.indices,
         )
         self.tagger = Tagger(options.method, training.label_matrix, self._fitted("tagger", key, self._fit))
-        self._step = len(training.rows) // _MOST_LINKED + 1
         self._coverage = self._compare_with_unlabelled(labels, key)
 
     def _helpful_graph(self) -> Graph | None:
@@ -114,12 +112,12 @@ class Predictor:
         others = rows[~self._snapshot.rows_of(labels.labelled())[rows]]
         if len(others) < FEWEST_UNLABELLED:
             return {}
-        others, linked = others[:SAMPLE], slice(None, None, self._step)
+        others = others[:SAMPLE]
 
         def fit() -> Arrays:
-            known = self._vectors(stored_codes(self._columns, self._training.rows[linked]))
+            known = self._vectors(stored_codes(self._columns, self._training.rows))
             unknown = self._vectors(stored_codes(self._columns, others))
-            return fit_coverage(known, unknown, self._training.label_matrix[linked], self._resources.n_jobs)
+            return fit_coverage(known, unknown, self._training.label_matrix, self._resources.n_jobs)
 
         return self._fitted("coverage", cache_key(tagger_key, self._identities(others)), fit)
 
@@ -138,6 +136,6 @@ class Predictor:
         """Return probabilities. `own` names the training example that each picture is, or -1."""
         vectors, arrays, n_jobs = self._vectors(codes), self.tagger.arrays, self._resources.n_jobs
         hints = hints_of(group_of("hints", arrays), self._columns, codes, len(self._training.names))
-        covered = coverage(self._coverage, vectors, np.where(own % self._step, -1, own // self._step))
+        covered = coverage(self._coverage, vectors, own)
         covered *= familiarity(group_of("novelty", arrays), vectors, n_jobs)
         return self.tagger.predict(self._with_places(vectors, codes), own, captions, n_jobs, covered, hints)

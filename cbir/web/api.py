@@ -55,6 +55,7 @@ class SearchBody(Picture, FilterFields):
     like: list[Picture] = Field([], max_length=_MOST_HITS)
     unlike: list[Picture] = Field([], max_length=_MOST_HITS)
     suggest: bool = False
+    verified: bool = False
     features: list[str] | None = None
 
 
@@ -158,6 +159,7 @@ def routes(collection: Collection) -> APIRouter:
             filters=Filters(**{name: getattr(body, name) for name in _FILTER_FIELDS}),
             text=body.text,
             suggest=body.suggest,
+            verified=body.verified,
             features=body.features,
         )
         return json_response(hits)

@@ -93,7 +93,7 @@ async function results(parameters, picture, box) {
     el("span", { title: name }, el("i", { class: `feature${at % 6}` }), FEATURE_NAMES[name] ?? name));
   const byLabelOnly = !picture && !request.text && !request.like.length && request.label.length > 0;
   const toggle = byLabelOnly && el("a", { class: "button", href: changed(parameters, { suggest: request.suggest ? null : 1 }) },
-    request.suggest ? "Show labelled pictures" : "Find unlabelled ones");
+    request.suggest ? "Show labelled pictures" : "Find more to label");
   const title = request.suggest ? "Probably deserve this label" : byLabelOnly ? "Most typical first" : "Most similar first";
 
   const shown = new Set(hits.map(keyOf));
