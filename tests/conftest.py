@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import pytest
 from typer.testing import CliRunner
+from worlds import write_textures
 
 from cbir import Collection
 from cbir.cli.app import app
@@ -49,3 +50,19 @@ def cbir(tmp_path, monkeypatch):
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def _textures(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("textures").resolve()
+    write_textures(folder / "photos")
+    Collection.create(folder / "index.cbir").update(folder / "photos")
+    return folder
+
+
+@pytest.fixture
+def textures(_textures, tmp_path):
+    """Thirty unlabelled pictures of each of ten kinds, in the test's folder: enough for a graph."""
+    folder = shutil.copytree(_textures, tmp_path.resolve(), dirs_exist_ok=True)
+    (collection := Collection.open(folder / "index.cbir")).update()
+    return collection, {str(path): f"kind{path.name[0]}" for path in sorted((folder / "photos").iterdir())}

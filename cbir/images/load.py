@@ -14,7 +14,6 @@ from typing import IO, Any
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
-from PIL.TiffImagePlugin import TiffImageFile
 
 from cbir.errors import CbirError, ImageError, UsageError, import_extra
 from cbir.images import unended
@@ -23,6 +22,7 @@ from cbir.images.files import open_regular
 from cbir.images.keywords import embedded_keywords
 from cbir.images.memory import reduced_if_huge, room_for
 from cbir.images.raw import RAW_FORMAT, is_raw, read_raw
+from cbir.images.tiff import Tiff, is_tiff
 from cbir.images.tone import from_array, to_srgb, without_depth, without_transparency
 from etree.jit import Array
 
@@ -34,7 +34,7 @@ Box = tuple[int, int, int, int]  # x, y, width, height, in pixels of the upright
 Source = str | os.PathLike[str] | bytes | Image.Image | Array
 
 _COMMON_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM")
-_OTHER_FORMATS = ("WEBP", "TIFF", "AVIF", "JPEG2000", "PSD", "ICO", "QOI")
+_OTHER_FORMATS = ("WEBP", "AVIF", "JPEG2000", "PSD", "ICO", "QOI")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _JXL_STARTS = (b"\xff\x0a", b"\0\0\0\x0cJXL ")
 _FIRST_DICOM_GROUPS = (b"\x02\0", b"\x08\0")  # Older archives write no preamble.
@@ -225,23 +225,10 @@ def open_image(file: IO[bytes]) -> Image.Image:
         import_extra("pillow_jxl", "jxl", "JPEG XL")
         formats = ("JXL",)
     try:
-        image = Image.open(file, formats=formats)
-    except UnidentifiedImageError as error:
+        file.seek(0)
+        return Tiff(file) if is_tiff(head) else Image.open(file, formats=formats)
+    except (UnidentifiedImageError, SyntaxError) as error:
         raise NotAnImageError("not a picture in a known format") from error
-    if isinstance(image, TiffImageFile):
-        _mend_tiff(image)
-    return image
-
-
-def _mend_tiff(image: TiffImageFile) -> None:
-    """Correct what Pillow misreads in an opened TIFF."""
-    if isinstance(packet := image.info.get("xmp"), str):  # From a text tag; `load` fails on all but bytes.
-        image.info["xmp"] = packet.encode("latin-1")
-    if set(image.tag_v2.get(ExifTags.Base.BitsPerSample, ())) == {16}:
-        depth = ";16B" if image.tag_v2.prefix == b"MM" else ";16L"
-        for at, tile in enumerate(image.tile):  # Uncompressed colour planes are taken for eight bits.
-            if isinstance(tile.args, tuple) and tile.args[0] in ("R", "G", "B", "A"):
-                image.tile[at] = tile._replace(args=(tile.args[0] + depth, *tile.args[1:]))
 
 
 def _share_in_box(image: Image.Image, box: Box | None) -> float:

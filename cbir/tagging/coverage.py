@@ -25,7 +25,8 @@ _FOLDS = 24
 _PRIOR_EXAMPLES = 2  # A label's level starts from that of all labels, as if so many examples had shown it.
 _TRACE = 0.05  # Of the mean level: less than this is as good as nothing.
 _HALF, _SEVENTH = -0.5, -2  # As logarithms, roughly.
-# For the terms of `evidence`, fitted by benchmarks/few_labels.py --fit.
+# For the terms of `evidence`. They were fitted on subsets of Corel's discs, on Fashion-MNIST and on
+# handwritten digits, in the way of benchmarks/few_labels.py --fit.
 WEIGHTS = np.array([3.5, 2.4, 1.3, -1.05, 2.0, -0.3])
 
 

@@ -15,11 +15,13 @@ from etree.index import FlatIndex
 from etree.jit import Array
 
 _SAMPLE, _FEWEST = 2000, 4
-_NEAREST, _AROUND = 5, 15
+_NEAREST, _AROUND = 15, 45  # With fewer, the shots of one series would set the spacing.
 _LEAST_SQUARED = 0.05  # Where squared distances average 1. Less is noise, as in grey pictures' colours.
 _LEAST_SHARE = 0.2  # Of the weightiest feature's weight. Beside a neural model, an odd colour means nothing.
 _LEAST_SPREAD = 0.15
-_LIMIT, _SLOPE = 3.0, 6  # In spreads. Fewer than one ordinary picture in a hundred lies beyond.
+# In spreads. The limit lies a little beyond nearly all examples; a few cannot show where that is.
+_MARGIN, _LOWEST_LIMIT, _LIMIT_OF_FEW, _MANY = 0.7, 2.2, 3.0, 150
+_SLOPE = 6
 
 
 def _factors(distances: Array, ids: Array, spacings: Array) -> Array:
@@ -41,25 +43,22 @@ def fit_novelty(examples: Examples, n_jobs: int) -> Arrays:
         index = FlatIndex.build(vectors[:, start:stop], storage="float16")
         distances, ids = index.neighbour_graph(_AROUND, n_jobs=n_jobs)
         spacings = _spacings(distances)
-        median, high = np.quantile(_factors(distances, ids, spacings), [0.5, 0.9])
-        part = {"spacings": spacings, "scale": np.array([median, max(high - median, _LEAST_SPREAD)])}
+        median, high, extreme = np.quantile(_factors(distances, ids, spacings), [0.5, 0.9, 0.995])
+        spread = max(high - median, _LEAST_SPREAD)
+        lowest = _LOWEST_LIMIT if len(vectors) >= _MANY else _LIMIT_OF_FEW
+        limit = max(extreme + _MARGIN * spread, median + lowest * spread)
+        part = {"spacings": spacings, "scale": np.array([limit, spread])}
         model |= prefixed(str(number), part | prefixed("index", index.to_arrays()))
     return model | {"spans": spans}
 
 
-def strangeness(model: Arrays, vectors: Array, n_jobs: int) -> Array:
-    """Return by how many spreads each vector stands out, under the feature that finds it strangest."""
-    scores = np.zeros(len(vectors))
-    for number, (start, stop) in enumerate(model["spans"]):
-        part = group_of(str(number), model)
-        found = FlatIndex.from_arrays(group_of("index", part)).search(
-            vectors[:, start:stop], _AROUND, n_jobs=n_jobs
-        )
-        median, spread = part["scale"]
-        scores = np.maximum(scores, (_factors(*found, part["spacings"]) - median) / spread)
-    return scores
-
-
 def familiarity(model: Arrays, vectors: Array, n_jobs: int) -> Array:
     """Return the probability that each vector belongs to the examples' world."""
-    return sigmoid(_SLOPE * (_LIMIT - strangeness(model, vectors, n_jobs)))
+    probabilities = np.ones(len(vectors), np.float32)
+    for number, (start, stop) in enumerate(model["spans"]):
+        part = group_of(str(number), model)
+        index = FlatIndex.from_arrays(group_of("index", part))
+        factors = _factors(*index.search(vectors[:, start:stop], _AROUND, n_jobs=n_jobs), part["spacings"])
+        limit, spread = part["scale"]
+        probabilities *= sigmoid(_SLOPE * (limit - factors) / spread)
+    return probabilities

@@ -73,8 +73,9 @@ def test_dates_can_be_objects_and_hits_show_theirs(collection):
 
 
 def test_suggestions_are_filtered_too(collection):
-    assert names(collection.search(label="sea", suggest=True)) == ["4"]
-    assert collection.search(label="sea", suggest=True, filters=Filters(after="2000")) == []
+    lacking = set(names(collection.search(without_label="sea", filters=Filters(after="2000"))))
+    assert "4" in names(collection.search(label="sea", suggest=True)) and "4" not in lacking
+    assert set(names(collection.search(label="sea", suggest=True, filters=Filters(after="2000")))) == lacking
 
 
 @pytest.mark.parametrize(

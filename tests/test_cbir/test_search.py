@@ -98,13 +98,14 @@ def test_label_filters_return_every_eligible_image(demo):
         search(label="rokcet")
 
 
-def test_a_label_alone_ranks_the_typical_first_and_suggest_ranks_the_unlabelled(own_demo):
+def test_a_label_alone_ranks_the_typical_first_and_suggest_ranks_the_rest(own_demo):
     collection = own_demo.collection
     collection.add_labels({own_demo.photo("brick1"): "cat"})
     assert subjects(collection.search(label="cat")) == ["chelsea"] * 6 + ["brick"]
     collection.update(own_demo.folder / "queries")
     hits = collection.search(label="coffee", suggest=True)
-    assert len(hits) == 4 and names(hits)[0] == "coffee" and hits[0].score > 0.5 > hits[1].score
+    assert names(hits)[0] == "coffee" and hits[0].score > 0.5 > hits[1].score
+    assert not any("coffee" in hit.labels for hit in hits)
 
 
 @pytest.mark.parametrize("features", ["sift", "hsv", None])

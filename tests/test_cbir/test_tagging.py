@@ -12,8 +12,8 @@ from cbir import CbirError, Collection, TagOptions
 from cbir.demo import PHOTOS
 from cbir.evaluation.metrics import scores
 from cbir.evaluation.retrieval import average_precision
-from cbir.tagging import learnt, unlabelled, voting
-from cbir.tagging.familiarity import familiarity, fit_familiarity
+from cbir.tagging import lacking, learnt, voting
+from cbir.tagging.coverage import coverage, fit_coverage
 from cbir.tagging.method import Examples
 from cbir.tagging.options import LEARNERS, ONE_CLASS_METHODS
 from cbir.tagging.probability import choose, per_image_f1
@@ -206,17 +206,18 @@ def test_one_label_is_not_given_to_everything(own_demo):
 
 @pytest.mark.parametrize("series", [1, 5])
 def test_a_fair_sample_of_labels_speaks_for_all_pictures(series):
-    label_matrix = examples(np.repeat(MARKS, series, axis=0), 500).label_matrix
-    model = fit_familiarity(np.repeat(VECTORS, series, axis=0)[:500], VECTORS[1000:], label_matrix)
-    assert familiarity(model, VECTORS[1000:]).mean() > 0.85
+    marks = np.column_stack([MARKS, ~MARKS.any(axis=1)])
+    label_matrix = examples(np.repeat(marks, series, axis=0), 500).label_matrix
+    model = fit_coverage(np.repeat(VECTORS, series, axis=0)[:500], VECTORS[1000:], label_matrix, 1)
+    assert coverage(model, VECTORS[1000:], NEW).mean() > 0.85
 
 
 def test_the_shortlist_holds_the_best_suggestions(own_demo, monkeypatch):
     collection = own_demo.collection
     collection.set_labels({hit.item: [] for hit in collection.browse(limit=99) if hit.path[-5] in "123"})
     exact = collection.search(label="space", suggest=True, k=6, exact=True)
-    monkeypatch.setattr(unlabelled, "_NEAR_AVERAGE", 0)
-    monkeypatch.setattr(unlabelled, "_PER_EXAMPLE", 3)
+    monkeypatch.setattr(lacking, "_NEAR_AVERAGE", 0)
+    monkeypatch.setattr(lacking, "_PER_EXAMPLE", 3)
     assert {hit.id for hit in collection.search(label="space", suggest=True, k=6)} == {
         hit.id for hit in exact
     }
