@@ -1,6 +1,7 @@
 """Running tasks on workers, and reporting their progress."""
 
 import contextlib
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from etree.threads import serial_blas, thread_count
 
 Result = TypeVar("Result")
 Progress = Callable[[str, int, int], None]  # (stage, done, total)
+log = logging.getLogger("cbir")  # For what a user should know, and is no result.
 
 
 def no_progress(stage: str, done: int, total: int) -> None:

@@ -21,6 +21,7 @@ _AREA = 192 * 128
 _SHORTEST_SIDE = 32
 _TRAINING_PICTURES = 400
 _MOST_PCA_PICTURES = 4096
+_PANEL = 256  # Rows of the axes that are widened at once, within the cache.
 _PARTS = {"texture": Part(texture_grids, 47, 64, 0.6), "colour": Part(colour_grids, 23, 128, 0.8)}
 
 
@@ -64,8 +65,15 @@ class Vlad(Feature):
                 over_slices(lambda some: _long_vectors(sample[some], model), len(sample), n_jobs, 32)
             )
             axes = principal_axes(vectors, min(DIMENSIONS, len(sample)), rng)[1]
-        return model | {"mean": vectors.mean(axis=0), "axes": np.ascontiguousarray(axes, np.float32)}
+        steps = np.maximum(np.abs(axes).max(axis=0) / 127, 1e-30).astype(np.float32)
+        whole = np.ascontiguousarray(np.rint(axes / steps), np.int8)  # As floats, they would be 19 MB.
+        return model | {"mean": vectors.mean(axis=0), "axes": whole, "steps": steps}
 
     def encode(self, raws: Sequence[Array], model: Arrays) -> list[Array]:
         """Return each picture's vector."""
-        return list((_long_vectors(raws, model) - model["mean"]) @ model["axes"])
+        vectors, axes = _long_vectors(raws, model) - model["mean"], model["axes"]
+        sums = np.zeros((len(raws), axes.shape[1]), np.float32)
+        for at in range(0, len(axes), _PANEL):
+            sums += vectors[:, at : at + _PANEL] @ axes[at : at + _PANEL].astype(np.float32, copy=False)
+        sums *= model.get("steps", 1)  # Format 1 has floats, and no steps.
+        return list(sums)

@@ -132,7 +132,7 @@ def _read_whole(outcome: Outcome, control: Control) -> Iterator[Picture]:
     )
 
 
-def _read(outcome: Outcome, control: Control) -> Iterator[Picture]:
+def read(outcome: Outcome, control: Control) -> Iterator[Picture]:
     """Yield a file's pictures, and note in `outcome` what it is or why it is skipped."""
     try:
         yield from _read_whole(outcome, control)
@@ -211,7 +211,7 @@ def extract_segment(recipes: Sequence[Recipe], jobs: Sequence[Job], control: Con
             control.started.add(job.file.id)
             outcome = Outcome(job.file)
             try:
-                yield from ((job.file.id, picture) for picture in _read(outcome, control))
+                yield from ((job.file.id, picture) for picture in read(outcome, control))
             except StoppedError:
                 return
             outcomes.append(outcome)

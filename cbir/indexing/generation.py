@@ -1,9 +1,10 @@
-"""Fitting features' models to the collection, and switching every segment over at once.
+"""A feature's first model, and switching every segment over to a model at once.
 
-A model is fitted again whenever the collection has doubled, from raw arrays kept for that. Once
-it has seen a full sample it is frozen, and the raw arrays go.
+Until a feature has a model, new rows keep their raw arrays. It is fitted when those make a full sample, or
+when the update ends. Later models are the job of `renewal`.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,31 +24,83 @@ FULL_SAMPLE_IMAGES = 20_000
 _ENCODING_BATCH = 32  # Pictures between two checks for Ctrl-C.
 
 
-class _Sample(NamedTuple):
-    """The raw arrays that are kept of a feature."""
+class Extent(NamedTuple):
+    """The size of a sample of raw arrays."""
 
-    segments: list[int]
     n_images: int
-    is_full: bool
+    n_bytes: float
+
+    @classmethod
+    def of(cls, raws: Sequence[Array]) -> "Extent":
+        """Measure a sample."""
+        return cls(len(raws), sum(raw.nbytes for raw in raws))
+
+    @property
+    def is_full(self) -> bool:
+        """Whether more would make no better model."""
+        return self.n_images >= FULL_SAMPLE_IMAGES or self.n_bytes >= FULL_SAMPLE_BYTES
 
 
-def _sample(writer: Writer, name: str) -> _Sample:
-    segments = writer.manifest.segments
-    holders = [number for number, segment in enumerate(segments) if name in segment.raws]
+def _holders(writer: Writer, name: str) -> list[int]:
+    return [number for number, segment in enumerate(writer.manifest.segments) if name in segment.raws]
+
+
+def _stored_extent(writer: Writer, name: str) -> Extent:
+    segments, holders = writer.manifest.segments, _holders(writer, name)
     living = writer.segments().counts(writer.catalogue.living_rows()) if holders else []
-    n_images = sum(living[number] for number in holders)
     n_bytes = sum(
         data_size(writer.folder, segments[number].raws[name]) * living[number] / segments[number].size
         for number in holders
     )
-    return _Sample(holders, n_images, n_images >= FULL_SAMPLE_IMAGES or n_bytes >= FULL_SAMPLE_BYTES)
+    return Extent(sum(living[number] for number in holders), n_bytes)
 
 
 def is_due(writer: Writer, name: str, at_end: bool) -> bool:
-    """Say whether a feature's model should be fitted now."""
-    state, sample = writer.manifest.features[name], _sample(writer, name)
-    has_doubled = sample.n_images >= max(2 * state.fitted_on, 1)
-    return state.next_model is not None or sample.is_full or (at_end and has_doubled)
+    """Say whether a feature's first model should be fitted now."""
+    state = writer.manifest.features[name]
+    if not state.keeps_raws:
+        return False
+    extent = _stored_extent(writer, name)
+    return state.next_model is not None or extent.is_full or (at_end and extent.n_images > 0)
+
+
+def fit_next(writer: Writer, feature: Feature, raws: list[Array], n_jobs: int) -> None:
+    """Fit the model that is to be switched in, and record what it has seen."""
+    state = writer.manifest.features[feature.name]
+    state.next_model = write_data(writer.folder, feature.fit(raws, n_jobs))
+    state.fitted_on, state.frozen, state.fitted_below = (
+        len(raws),
+        Extent.of(raws).is_full,
+        writer.manifest.next_id,
+    )
+
+
+def next_codec(writer: Writer, name: str) -> Codec:
+    """Return how codes are stored under that model."""
+    state = writer.manifest.features[name]
+    return codec_of(writer.folder, state)._replace(model_file=state.next_model)
+
+
+def switch(writer: Writer, name: str) -> None:
+    """Put the next model and its codes in force, for the caller to commit."""
+    for segment in writer.manifest.segments:
+        segment.raws.pop(name, None)
+        if name in segment.next_codes:
+            segment.codes[name] = segment.next_codes.pop(name)
+    state = writer.manifest.features[name]
+    state.model, state.next_model, state.codes_id = state.next_model, None, new_codes_id()
+
+
+def drop_needless_raws(writer: Writer) -> None:
+    """Format 1 kept raw arrays beside a model, for the next one."""
+    fitted = [name for name, state in writer.manifest.features.items() if state.model]
+    needless = [
+        (segment, name) for segment in writer.manifest.segments for name in fitted if name in segment.raws
+    ]
+    for segment, name in needless:
+        del segment.raws[name]
+    if needless:
+        writer.commit()
 
 
 def _encode_segment(feature: Feature, codec: Codec, segment: SegmentReader, control: Control) -> str:
@@ -59,26 +112,24 @@ def _encode_segment(feature: Feature, codec: Codec, segment: SegmentReader, cont
     return codec.write(codes)
 
 
-def renew(
+def fit_first(
     writer: Writer, feature: Feature, workers: Workers, n_jobs: int, control: Control, progress: Progress
 ) -> None:
-    """Fit a model and encode every segment again, resuming if an earlier run began to."""
+    """Fit a model to the stored raw arrays and encode them, resuming if an earlier run began to."""
     name, readers = feature.name, writer.segments()
-    state, sample = writer.manifest.features[name], _sample(writer, name)
-    holders = {number: writer.manifest.segments[number] for number in sample.segments}
+    holders = {number: writer.manifest.segments[number] for number in _holders(writer, name)}
     stage, n_steps = f"Learning {name}", len(holders) + 1
-    if state.next_model is None:
+    if writer.manifest.features[name].next_model is None:
         progress(stage, 0, n_steps)
         living, raws = writer.catalogue.living_rows(), []
         for number in holders:
             raws += readers[number].raws(name, np.flatnonzero(living[readers.span(number)]))
-        state.next_model = write_data(writer.folder, feature.fit(raws, n_jobs))
+        fit_next(writer, feature, raws, n_jobs)
         del raws
         writer.commit()
 
-    codec = codec_of(writer.folder, state)._replace(model_file=state.next_model)
     tasks = {
-        number: workers.submit(_encode_segment, feature, codec, readers[number], control)
+        number: workers.submit(_encode_segment, feature, next_codec(writer, name), readers[number], control)
         for number, segment in holders.items()
         if name not in segment.next_codes
     }
@@ -86,11 +137,5 @@ def renew(
         holders[number].next_codes[name] = task.result()
         progress(stage, done, n_steps)
         writer.checkpoint()
-
-    for segment in holders.values():
-        segment.codes[name] = segment.next_codes.pop(name)
-        if sample.is_full:
-            del segment.raws[name]
-    state.model, state.next_model, state.codes_id = state.next_model, None, new_codes_id()
-    state.fitted_on, state.frozen = sample.n_images, sample.is_full
+    switch(writer, name)
     writer.commit()

@@ -11,6 +11,7 @@ from cbir.store.segments import Codec, SegmentReader, write_raws
 from cbir.store.writer import Writer
 from cbir.work import Progress, Workers
 from etree.jit import Array
+from etree.threads import deferred_interrupt
 
 MAX_SEGMENT_ROWS = 16_384  # Bounds the memory of a merge; postings number rows in 16 bits.
 _SIZE_RATIO = 4
@@ -84,6 +85,23 @@ def _merge(writer: Writer, numbers: list[int], workers: Workers) -> None:
         writer.add_segment(merged, catalogue.owners[rows], catalogue.times(rows))
     writer.drop_segments(numbers)
     writer.commit()
+
+
+def set_apart(writer: Writer, chosen: Array, without: set[str], workers: Workers) -> None:
+    """Move the masked rows to segments that lack some features, and drop the segments that this empties."""
+    catalogue, readers = writer.catalogue, writer.segments()
+    for number, _, local in list(readers.split(np.flatnonzero(chosen))):
+        segment, rows = writer.manifest.segments[number], local + readers.span(number).start
+        if without & segment.codes.keys():
+            like = Segment(
+                0, {name: file for name, file in segment.codes.items() if name not in without}, segment.raws
+            )
+            apart, owners = _merged(writer, like, [(readers[number], local)], workers), catalogue.owners[rows]
+            with deferred_interrupt():
+                catalogue.release_rows(np.unique(owners))
+                writer.add_segment(apart, owners, catalogue.times(rows))
+    living = writer.segments().counts(catalogue.living_rows())
+    writer.drop_segments([number for number, count in enumerate(living) if not count])
 
 
 def _next_merge(writer: Writer, only: Contents | None) -> list[int]:

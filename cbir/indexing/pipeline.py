@@ -11,8 +11,10 @@ import numpy as np
 
 from cbir.errors import CbirError
 from cbir.indexing.extract import Control, Extracted, Job, Outcome, Recipe, extract_segment
-from cbir.indexing.generation import is_due, renew
+from cbir.indexing.generation import drop_needless_raws, fit_first, is_due
 from cbir.indexing.merge import Contents, contents_of, merge_segments
+from cbir.indexing.renewal import Renewal
+from cbir.indexing.staleness import outgrown, stale
 from cbir.store.columns import codec_of
 from cbir.store.files import State
 from cbir.store.labels import clean_keywords
@@ -124,7 +126,19 @@ class Pipeline:
     def finish(self) -> None:
         """Fit the models that are due, and merge."""
         self._fit(at_end=True)
+        drop_needless_raws(self._writer)
+        self._renew(stale(self._writer.snapshot()))
         merge_segments(self._writer, self._workers, self._progress)
+
+    def prepare_for_growth(self) -> None:
+        """Renew the models that the unread files will outgrow, so that those are read only once."""
+        self._renew(outgrown(self._writer.snapshot()))
+
+    def _renew(self, names: list[str]) -> None:
+        states = self._writer.manifest.features.items()
+        begun = [name for name, state in states if state.model and state.next_model]
+        if features := [self._columns[name].extractor for name in dict.fromkeys(names + begun)]:
+            Renewal(self._writer, features, self._workers, self._n_jobs, self._control, self._progress).run()
 
     def _due(self, at_end: bool) -> list[str]:
         return [name for name in self._columns if is_due(self._writer, name, at_end)]
@@ -133,7 +147,7 @@ class Pipeline:
         for name in self._due(at_end):
             self._writer.checkpoint()
             feature = self._columns[name].extractor
-            renew(self._writer, feature, self._workers, self._n_jobs, self._control, self._progress)
+            fit_first(self._writer, feature, self._workers, self._n_jobs, self._control, self._progress)
 
     def _submit(self) -> None:
         # Tasks shrink towards the end, so that all workers finish together.

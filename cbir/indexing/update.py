@@ -90,6 +90,8 @@ class Update:
                 if len(unread := unfinished(writer, self._tally.seen)):
                     pipeline.check_extractors()
                     self._prepare_to_read()
+                    if not self._tally.just_left:  # Their codes must first tell whether they were edited.
+                        pipeline.prepare_for_growth()
                     pipeline.extract(unread)
                     is_altered = True
                 if not pipeline.changed:

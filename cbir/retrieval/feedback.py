@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cbir.retrieval.fusion import standard_scores, weights_of
-from cbir.retrieval.query import Query, average_of
+from cbir.retrieval.query import Query, average_of, query_codes
 from cbir.retrieval.rank import Ranker, Ranking
 from cbir.store.columns import dense
 from etree.jit import Array
@@ -27,6 +27,7 @@ _RBF_SHARE = 0.3  # The regression has the rest.
 _KEYPOINT_GAIN = 3  # Brings the logarithm of keypoint evidence to the scale of the standard scores.
 _PRIOR_SEPARATION, _PRIOR_EXAMPLES = 0.75, 2  # A feature is believed as if so many examples had shown this.
 _LEAST_TRUST = 0.1
+_GRAPH_SHARE = 0.3  # Of the say of all features together.
 _SHARED = 0.5  # Of a hit's score: so much likeness to a disliked picture is put down to the query.
 
 
@@ -134,6 +135,10 @@ def rank_with_feedback(
             evidence = _strongest(rows, near_liked, part) - _strongest(rows, near_disliked, part)
             parts[:, part] = _KEYPOINT_GAIN * evidence
     parts *= weights / weights.sum()
+    if graph := ranker.graph_in_use:
+        places = graph.place(query_codes(examples, graph.columns))
+        opinion = _opinion(graph.places(rows), places, is_liked)[0]
+        parts += _GRAPH_SHARE * opinion[:, None] * ranker.graph_credits(graph)
     ranking = Ranking.unverified(rows, parts)
     verified = np.searchsorted(rows, first.rows)
     ranking.inliers[verified], ranking.affines[verified] = first.inliers, first.affines

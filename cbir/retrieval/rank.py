@@ -71,7 +71,17 @@ class Ranker:
     verify: bool = True
     n_verified: int = VERIFIED
     thorough: bool = True  # See `Column.as_queries`.
-    graph: Graph | None = None  # It has a say only while its columns are among those that rank.
+    graph: Graph | None = None
+
+    @property
+    def graph_in_use(self) -> Graph | None:
+        """The graph, which has a say only while its columns are among those that rank."""
+        return self.graph if self.graph and set(self.graph.columns) <= set(self.columns) else None
+
+    def graph_credits(self, graph: Graph) -> Array:
+        """Return each column's share in what the graph adds to a score."""
+        weights = weights_of(self.columns) * [column in graph.columns for column in self.columns]
+        return np.asarray(weights / weights.sum())
 
     def rank(self, queries: Sequence[Query], k: int, allow: Array) -> list[Ranking]:
         """Return each query's best min(k, eligible) rows among the present ones that are allowed."""
@@ -90,9 +100,9 @@ class Ranker:
         rankings = list(map(self._fused, queries, found.rows, parts))
         if (local := with_keypoints(self.columns)) and self.verify and not self.tfidf:
             rankings = self._verified(rankings, local, prepared[local.name])
-        if self.graph and set(self.graph.columns) <= set(self.columns):
-            places = self.graph.place(query_codes(queries, self.graph.columns))
-            rankings = list(map(functools.partial(self._with_graph, self.graph), queries, places, rankings))
+        if graph := self.graph_in_use:
+            places = graph.place(query_codes(queries, graph.columns))
+            rankings = list(map(functools.partial(self._with_graph, graph), queries, places, rankings))
         return [ranking.take(slice(k)) for ranking in rankings]
 
     def score(self, queries: Sequence[Query], rows: Array) -> list[Ranking]:
@@ -101,15 +111,14 @@ class Ranker:
         return [one.by_row() for one in ranker.rank(queries, len(rows), self.snapshot.mask(rows))]
 
     def _with_graph(self, graph: Graph, query: Query, place: Array, ranking: Ranking) -> Ranking:
-        """Raise the rows that share the query's neighbourhood, to the credit of the graph's columns."""
+        """Raise the rows that share the query's neighbourhood."""
         overlaps = graph.places(ranking.rows) @ place
         if local := with_keypoints(self.columns):  # Another view of an object may lie in other surroundings.
             evidence = ranking.parts[:, self.columns.index(local)]
             overlaps = np.maximum(overlaps, (evidence / _SAME_OBJECT).clip(0, 1))
         overlaps[np.isin(ranking.rows, query.own_rows)] = 1
-        weights = weights_of(self.columns) * [column in graph.columns for column in self.columns]
         bonus = _GRAPH_WEIGHT * overlaps
-        parts = ranking.parts + bonus[:, None] * weights / weights.sum()
+        parts = ranking.parts + bonus[:, None] * self.graph_credits(graph)
         return ranking._replace(fused=ranking.fused + bonus, parts=parts).best()
 
     def _fused(self, query: Query, candidates: Array, parts: Array) -> Ranking:

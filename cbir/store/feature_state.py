@@ -37,7 +37,8 @@ class FeatureState:
     model: str | None = None
     next_model: str | None = None  # Fitted, but not yet applied to every segment.
     fitted_on: int = 0  # How many images the model saw.
-    frozen: bool = False  # Whether the model is final.
+    frozen: bool = False  # Whether that was a full sample, so that mere growth calls for no other.
+    fitted_below: int = 0  # Files with this id or a higher one came after the model.
 
     @classmethod
     def of(cls, feature: Feature) -> Self:
@@ -55,8 +56,8 @@ class FeatureState:
 
     @property
     def keeps_raws(self) -> bool:
-        """Whether new rows store raw arrays, for a later model."""
-        return self.fits and not self.frozen
+        """Whether new rows store raw arrays, for the first model."""
+        return not self.can_encode
 
     @property
     def can_encode(self) -> bool:

@@ -30,6 +30,7 @@ def _feature_state(name: str, manifest: dict[str, Any]) -> dict[str, Any]:
         "model": models.get(name),
         "next_model": models.get(f"{name}:next"),
         "fitted_on": manifest["fitted_on"].get(name, 0),
+        "fitted_below": manifest["next_id"],
         "frozen": name in manifest["frozen"],
     }
 

@@ -44,7 +44,7 @@ class Segment:
 
     size: int
     codes: dict[str, str] = field(default_factory=dict)
-    raws: dict[str, str] = field(default_factory=dict)  # Kept until the feature's model is frozen.
+    raws: dict[str, str] = field(default_factory=dict)  # Kept until the feature has a model.
     next_codes: dict[str, str] = field(default_factory=dict)  # Under a model that is being switched in.
 
     @property

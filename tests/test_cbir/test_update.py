@@ -3,14 +3,12 @@ import shutil
 from pathlib import Path
 
 import pytest
-from pictures import blobs, counts, encoded, names, subjects, write_blobs
+from pictures import blobs, counts, encoded, names, write_blobs
 from PIL import Image
 
 from cbir import CbirError, Collection
 from cbir.features.colour import Hsv
-from cbir.indexing import generation
 from cbir.indexing.merge import MAX_SEGMENT_ROWS, plan_merge
-from cbir.store.manifest import Manifest
 
 
 def edit(path):
@@ -194,19 +192,6 @@ def test_an_edit_is_not_cached_as_the_thumbnail_of_its_old_twin(collection, phot
         collection.thumbnail(collection.lookup(path).item) for path in (twin, photos / "3.png")
     )
     assert edited != original
-
-
-def test_a_vocabulary_grows_with_the_collection_and_then_freezes(demo, tmp_path, monkeypatch):
-    monkeypatch.setattr(generation, "FULL_SAMPLE_IMAGES", 40)
-    collection = Collection.create(tmp_path / "index", "sift")
-    paths = sorted((demo.folder / "photos").iterdir())
-    sizes = []
-    for end in (4, 6, 20, 50, 72):
-        collection.update(paths[:end])
-        sizes.append(len(collection.histogram(paths[0])))
-    assert sizes[0] == sizes[1] < sizes[2] < sizes[3] == sizes[4]
-    assert not any(segment.raws for segment in Manifest.read(tmp_path / "index").segments)
-    assert subjects(collection.search(demo.queries[3], 4)) == ["rocket"] * 4
 
 
 def test_merging_keeps_segments_few_and_rewrites_rows_seldom():

@@ -12,8 +12,9 @@ from cbir.features.networks.graphs import IMAGE_GRAPH, TEXT_GRAPH, Graph, Graphs
 from cbir.features.networks.inputs import Framing, Wording
 from cbir.features.networks.original import Original
 from cbir.features.networks.quantise import channel_peaks, quantise
-from cbir.features.networks.source import SETTINGS_FILES, log
+from cbir.features.networks.source import SETTINGS_FILES
 from cbir.features.vectors import unit_length
+from cbir.work import log
 from etree.jit import Array
 
 _PHOTOS = ("astronaut", "coffee", "chelsea", "rocket", "immunohistochemistry", "camera")

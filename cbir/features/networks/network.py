@@ -16,7 +16,8 @@ import llvmlite.binding
 
 from cbir.errors import CbirError, import_extra
 from cbir.features.networks.graphs import IMAGE_GRAPH, TEXT_GRAPH, Graphs
-from cbir.features.networks.source import Source, loading, log, read_settings
+from cbir.features.networks.source import Source, loading, read_settings
+from cbir.work import log
 from etree.jit import Array
 
 if TYPE_CHECKING:

@@ -4,17 +4,16 @@ import contextlib
 import functools
 import hashlib
 import json
-import logging
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from cbir.errors import CbirError, import_extra
+from cbir.work import log
 
 SETTINGS_FILES = ("config.json", "preprocessor_config.json", "tokenizer*", "special_tokens_map.json")
 VOCABULARY_FILES = ("*.model", "vocab.*", "merges.txt", "added_tokens.json", "processor_config.json")
-log = logging.getLogger("cbir")
 
 
 def _hub() -> Any:

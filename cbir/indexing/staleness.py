@@ -1,0 +1,56 @@
+"""Noticing that a collection has outgrown its models, in size or in kind."""
+
+import numpy as np
+
+from cbir.store.columns import Column, dense
+from cbir.store.files import State
+from cbir.store.snapshot import Snapshot
+from etree.jit import Array
+
+_LEAST_SHARE, _FEWEST = 0.05, 20  # Of newcomers. The share bounds how often a collection is read again.
+_SAMPLE = 256
+_MOST_DRIFT = 0.03  # The newcomers' share, times their squared distance from the rest.
+
+
+def _fitted(snapshot: Snapshot) -> list[Column]:
+    return [column for column in snapshot.columns.values() if column.state.model]
+
+
+def outgrown(snapshot: Snapshot) -> list[str]:
+    """Name the features whose models had no full sample, and have seen at most half of the pictures."""
+    count = len(snapshot) + len(snapshot.catalogue.ids(State.PENDING, missing=False))
+    return [
+        one.name for one in _fitted(snapshot) if not one.state.frozen and count >= 2 * one.state.fitted_on
+    ]
+
+
+def _squared_distance(column: Column, first: Array, second: Array) -> float:
+    """Estimate that between the means of two kinds of row, without the bias of each row's own square."""
+    own, means = 0.0, []
+    for rows in (first, second):
+        points = column.points(column.codes(rows))
+        means.append(total := np.asarray(points.sum(axis=0)) / len(rows))
+        own += (len(rows) * total @ total - (points * points).sum() / len(rows)) / (len(rows) - 1)
+    return float(own - 2 * means[0] @ means[1])
+
+
+def drift(snapshot: Snapshot, column: Column) -> float:
+    """Say how far the pictures that came after a model have moved the collection from what it knows."""
+    is_new = snapshot.catalogue.owners >= column.state.fitted_below
+    n_new, count = np.count_nonzero(is_new & snapshot.present), len(snapshot)
+    if n_new < max(_LEAST_SHARE * count, _FEWEST) or not column.state.fitted_below:
+        return 0.0
+    if count - n_new < 2:
+        return np.inf
+    rows = snapshot.shuffled
+    return float(
+        n_new / count * _squared_distance(column, rows[is_new[rows]][:_SAMPLE], rows[~is_new[rows]][:_SAMPLE])
+    )
+
+
+def stale(snapshot: Snapshot) -> list[str]:
+    """Name the features that need new models. Dense ones notice a new kind best, and speak for all."""
+    columns = [column for column in _fitted(snapshot) if column.name in snapshot.ready]
+    if any(drift(snapshot, column) > _MOST_DRIFT for column in dense(columns) or columns):
+        return [column.name for column in _fitted(snapshot)]
+    return outgrown(snapshot)
