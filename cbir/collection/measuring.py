@@ -6,6 +6,7 @@ from cbir.collection.base import Base, Rows, on_latest
 from cbir.labels.columns import LabelFormat
 from cbir.labels.files import read_label_file
 from cbir.retrieval.filters import Names
+from cbir.retrieval.rank import Ranker
 from cbir.tagging.options import TagOptions
 from etree.durable import StrPath
 
@@ -67,7 +68,7 @@ class Measuring(Base):
 
     @on_latest
     def bench(self, *, k: int = 10, n_queries: int = 1000, features: Names | None = None) -> Rows:
-        """Time each feature's index against a flat scan, and return a table.
+        """Time each feature's index against a flat scan, and the whole search against an exact one.
 
         Parameters
         ----------
@@ -78,4 +79,6 @@ class Measuring(Base):
         from cbir.evaluation.speed import bench_index
 
         snapshot = self._reader.snapshot()
-        return bench_index(snapshot, snapshot.choose(features), k, n_queries, self._n_jobs, self._progress)
+        graph = self._graphs.for_ranking(snapshot, self._progress) if features is None else None
+        ranker = Ranker(snapshot, snapshot.choose(features), graph=graph)
+        return bench_index(ranker, k, n_queries, self._n_jobs, self._progress)

@@ -1,5 +1,6 @@
 """Timing the tree against a flat scan."""
 
+import dataclasses
 import functools
 import os
 import time
@@ -11,12 +12,15 @@ import numpy as np
 from cbir.errors import UsageError
 from cbir.evaluation.flat_words import flat_scan
 from cbir.evaluation.retrieval import check_counts
+from cbir.retrieval.query import from_rows
+from cbir.retrieval.rank import Ranker
 from cbir.store.columns import Column
-from cbir.store.snapshot import Snapshot
+from cbir.store.datafiles import data_size
 from cbir.work import Progress, Result
 from etree.durable import StrPath
 from etree.index import FlatIndex, TreeIndex
 from etree.jit import Array
+from etree.threads import serial_blas
 from etree.vectorfiles import read_vectors
 
 RECALLS = (0.8, 0.9, 0.95, 0.99)
@@ -24,6 +28,7 @@ _TOLERANCE = 1e-5  # Relative: rows that tie with the k-th neighbour are as good
 _SECONDS = 0.2
 _SINGLE_QUERIES = 100
 _MOST_WORD_ROWS, _MOST_WORD_QUERIES = 8192, 32
+_MOST_WHOLE_QUERIES, _BATCH = 48, 8  # An exact search holds every score of every query.
 
 Row = dict[str, Any]
 
@@ -141,11 +146,36 @@ def _compare_words(column: Column, rows: Array, k: int, n_queries: int) -> Itera
     yield _Timing(recall, batch, single, postings_build, n_bytes).row(column.name, "postings", flat)
 
 
-def bench_index(
-    snapshot: Snapshot, columns: Sequence[Column], k: int, n_queries: int, n_jobs: int, progress: Progress
-) -> list[Row]:
-    """Compare on each feature of an index, with some of its pictures held out as queries."""
+def _compare_whole(ranker: Ranker, k: int, n_queries: int) -> Iterator[Row]:
+    """Time what a user waits for: candidates, fusion and verification, against scoring every picture."""
+    snapshot = ranker.snapshot
+    queries = from_rows(snapshot, snapshot.shuffled[: min(n_queries, _MOST_WHOLE_QUERIES)], ranker.columns)
+    n_bytes = sum(
+        data_size(snapshot.folder, segment.codes[column.name])
+        for segment in snapshot.manifest.segments
+        for column in ranker.columns
+        if column.name in segment.codes
+    )
+
+    def measured(exact: bool) -> tuple[list[Array], float, float]:
+        rank = functools.partial(dataclasses.replace(ranker, exact=exact).rank, k=k, allow=snapshot.present)
+        rank(queries[:1])  # So that compiling is not timed.
+        found, single = _timed(lambda: [rank([query])[0].rows for query in queries])
+        _, batch = _timed(lambda: [rank(queries[at : at + _BATCH]) for at in range(0, len(queries), _BATCH)])
+        return found, batch / len(queries), single / len(queries)
+
+    with serial_blas():
+        (truth, *exact_seconds), (found, *seconds) = measured(True), measured(False)
+    recall = np.mean([np.isin(best, rows).mean() for best, rows in zip(truth, found, strict=True)])
+    exact = _Timing(1.0, exact_seconds[0], exact_seconds[1], 0.0, n_bytes)
+    yield exact.row("whole search", "exact", exact)
+    yield _Timing(float(recall), seconds[0], seconds[1], 0.0, n_bytes).row("whole search", "default", exact)
+
+
+def bench_index(ranker: Ranker, k: int, n_queries: int, n_jobs: int, progress: Progress) -> list[Row]:
+    """Compare on each feature, with some pictures held out as queries; and then on several together."""
     check_counts(k, n_queries)
+    snapshot, columns = ranker.snapshot, ranker.columns
     rows = np.flatnonzero(snapshot.present)
     table: list[Row] = []
     for column in columns:
@@ -154,4 +184,6 @@ def bench_index(
             table += _compare(column.name, vectors, queries, "euclidean", k, n_jobs, progress)
         elif column.has_keypoints:
             table += _compare_words(column, rows, k, n_queries)
+    if len(columns) > 1:
+        table += _compare_whole(ranker, k, n_queries)
     return table

@@ -22,6 +22,7 @@ from cbir.images.files import open_regular
 from cbir.images.keywords import embedded_keywords
 from cbir.images.memory import reduced_if_huge, room_for
 from cbir.images.raw import RAW_FORMAT, is_raw, read_raw
+from cbir.images.resize import resized
 from cbir.images.tiff import Tiff, is_tiff
 from cbir.images.tone import from_array, to_srgb, without_depth, without_transparency
 from etree.jit import Array
@@ -89,7 +90,7 @@ class Picture:
 
     def resized(self, width: int, height: int) -> Array:
         """Return the pixels at another size."""
-        return np.array(self._image.resize((width, height), Image.Resampling.BILINEAR))
+        return resized(self.pixels, width, height)
 
     def grey(self, width: int, height: int) -> Array:
         """Return the brightness, from 0 to 255, at another size."""

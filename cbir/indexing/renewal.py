@@ -17,6 +17,7 @@ from cbir.images.files import open_regular
 from cbir.indexing.extract import Control, Outcome, read
 from cbir.indexing.generation import Extent, fit_next, next_codec, switch
 from cbir.indexing.merge import set_apart
+from cbir.indexing.staleness import sampling_order
 from cbir.store.files import File, State
 from cbir.store.manifest import Segment
 from cbir.store.segments import Codec
@@ -117,9 +118,8 @@ class Renewal:
                 raise _UnreadableError(f"{file.name} has changed")
 
     def _sample(self, features: Sequence[Feature]) -> dict[str, list[Array]]:
-        """Read files in random order, those not yet indexed among them, until each feature has enough."""
-        catalogue, rng = self._writer.catalogue, np.random.default_rng(0)
-        files = catalogue.files(rng.permutation(catalogue.ids(State.INDEXED, State.PENDING, missing=False)))
+        """Read files, those not yet indexed among them, until each feature has enough."""
+        files = self._writer.catalogue.files(sampling_order(self._writer.snapshot()))
         samples: dict[str, list[Array]] = {feature.name: [] for feature in features}
         for done, found in enumerate(
             self._workers.map(functools.partial(_raws, features, self._control), _runs(files))

@@ -1,4 +1,4 @@
-"""Noticing that a collection has outgrown its models, in size or in kind."""
+"""Noticing that a collection has outgrown its models, in size or in kind, and what new ones should see."""
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from etree.jit import Array
 
 _LEAST_SHARE, _FEWEST = 0.05, 20  # Of newcomers. The share bounds how often a collection is read again.
 _SAMPLE = 256
+_MOST_WEIGHED, _CHUNK = 100_000, 4096
 _MOST_DRIFT = 0.03  # The newcomers' share, times their squared distance from the rest.
 
 
@@ -54,3 +55,21 @@ def stale(snapshot: Snapshot) -> list[str]:
     if any(drift(snapshot, column) > _MOST_DRIFT for column in dense(columns) or columns):
         return [column.name for column in _fitted(snapshot)]
     return outgrown(snapshot)
+
+
+def sampling_order(snapshot: Snapshot) -> Array:
+    """Return file ids in a random order that favours unusual pictures, so that a rare kind gets words too.
+
+    Only features without a model can say what is unusual: the others know just what they have seen.
+    """
+    catalogue, rng = snapshot.catalogue, np.random.default_rng(0)
+    ids = rng.permutation(catalogue.ids(State.INDEXED, State.PENDING, missing=False))[:_MOST_WEIGHED]
+    weights, rows = np.ones(catalogue.ids().max(initial=0) + 1), np.flatnonzero(snapshot.rows_of(ids))
+    for column in dense(snapshot.ready.values()) if len(rows) else ():
+        if column.weight and not column.state.fits:
+            middle = column.average(column.codes(snapshot.shuffled[:_CHUNK]))
+            chunks = np.array_split(rows, len(rows) // _CHUNK + 1)
+            cosines = np.concatenate([column.points(column.codes(some)) @ middle for some in chunks])
+            distances = 1 - cosines + column.floor
+            weights[catalogue.owners[rows]] *= distances / distances.mean()
+    return np.asarray(ids[np.argsort(rng.exponential(size=len(ids)) / weights[ids])])

@@ -5,11 +5,13 @@ from collections import Counter
 import numpy as np
 import pytest
 from pictures import blobs
+from PIL import Image
 
 from cbir.evaluation.flat_words import flat_scan
 from cbir.features import dense_words, grids
 from cbir.features.histogram import hsv_histogram
 from cbir.features.keypoints import KEYPOINT, word_histogram
+from cbir.images.resize import resized
 from cbir.retrieval.geometry import verify
 from cbir.store.postings import MATCH, Postings
 
@@ -45,6 +47,7 @@ def test_colour_cells_equal_plain_means_and_contrasts():
     cells = values.reshape(24, 2, 32, 2, 3)
     expected = np.dstack([cells.mean(axis=(1, 3)), np.sqrt(cells.std(axis=(1, 3)) + 0.003)])
     np.testing.assert_allclose(grids.colour_grids(pixels)[0][..., :6], expected[:-1, :-1], atol=1e-4)
+    np.testing.assert_allclose(grids.colour_grids(pixels)[0][..., 18:], expected[1:, 1:], atol=1e-4)
 
 
 @pytest.mark.parametrize("n_words", [1, 64, 70])
@@ -155,3 +158,12 @@ def test_verification_finds_a_planted_map_among_outliers_and_none_in_noise():
     inliers, affines = verify(matches, 3)
     assert 38 <= inliers[0] <= 41 and inliers[1] < 5 and inliers[2] == 0
     np.testing.assert_allclose(affines[0], affine, atol=0.005)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_resizing_equals_pillows(seed):
+    rng = np.random.default_rng(seed)
+    height, width, *size = rng.integers(1, 10 ** rng.integers(1, 3, 4)).tolist()
+    pixels = rng.integers(0, 256, (height, width, 3)[: 2 + seed % 2], np.uint8)
+    expected = np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR), int)
+    assert np.abs(resized(pixels, *size) - expected).max() <= 1
