@@ -142,11 +142,11 @@ def sample(
         for hit in hits:
             print_json({"path": hit.path, "time": hit.time})
     elif as_csv:
-        _print_as_csv(((hit.path, "") for hit in hits), ("path", "labels"))
+        _print_as_csv(((hit.path, "") for hit in hits), ("path", "new_labels"))
     else:
         print_paths((hit.path for hit in hits), null)
     if len(hits) < n:
-        note(f"Only {len(hits):,} different images have no label.")
+        note("That is all: every other image has a label, or is a copy of another.")
 
 
 @with_filters

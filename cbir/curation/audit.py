@@ -3,15 +3,13 @@
 from collections import Counter, defaultdict
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 
 from cbir.curation.labels import LabelCheck
+from cbir.curation.lookalikes import count_duplicates
 from cbir.curation.outliers import flag_outliers
 from cbir.curation.quality import flag_quality
 from cbir.curation.results import PROBLEMS, Audit, Finding, Flag
-from cbir.retrieval.edges import Neighbours
 from cbir.retrieval.graph import Graphs
-from cbir.retrieval.likeness import differ_by_compression, square
 from cbir.store.cache import Cache
 from cbir.store.columns import with_keypoints
 from cbir.store.info import info_of
@@ -19,12 +17,10 @@ from cbir.store.labels import Labels
 from cbir.store.snapshot import Snapshot
 from cbir.tagging.examples import Labelled
 from cbir.work import Progress
-from etree.index import TreeIndex
 from etree.jit import Array
 
 _FEWEST_LABELLED = 10
 _MOSTLY = 0.5  # Where a smaller share has labels, the rest are not missing theirs.
-_COPY_COSINE = 0.995  # Of thumbnails. Pairs above it get a closer test.
 
 
 def _flag_labels(
@@ -57,20 +53,6 @@ def _flag_labels(
     return flags
 
 
-def _count_duplicates(snapshot: Snapshot, rows: Array, n_jobs: int) -> int:
-    """Count from hashes and thumbnails alone. `find_groups` reads the files, and takes far longer."""
-    different = np.sort(rows[np.unique(snapshot.identities(rows), return_index=True)[1]])
-    thumbnails = snapshot.thumbnails.points(snapshot.thumbnails.codes(different))
-    thumbnails = thumbnails[thumbnails.any(axis=1)]
-    cosines, nodes = Neighbours.within(TreeIndex.build(thumbnails, n_jobs=n_jobs), n_jobs, 2)
-    groups = DisjointSet(np.flatnonzero((cosines > _COPY_COSINE).any(axis=1)).tolist())
-    for one, place in np.argwhere(cosines > _COPY_COSINE).tolist():
-        other = int(nodes[one, place])
-        if other in groups and differ_by_compression(square(thumbnails[one]), square(thumbnails[other])):
-            groups.merge(one, other)
-    return len(rows) - len(different) + len(groups) - int(groups.n_subsets)
-
-
 def _finding(snapshot: Snapshot, flag: Flag) -> Finding:
     file, time = snapshot.file(flag.row), snapshot.catalogue.time(flag.row)
     score, voters = round(float(flag.score), 4), list(map(snapshot.path, flag.voters))
@@ -97,7 +79,7 @@ def audit(
     flags.sort(key=lambda flag: (PROBLEMS.index(flag.problem), -flag.score))
     counts = Counter(flag.problem for flag in flags)
     summary = {"pictures": len(rows)} | {problem: counts[problem] for problem in PROBLEMS}
-    summary["duplicates"] = _count_duplicates(snapshot, rows, n_jobs) if len(rows) else 0
+    summary["duplicates"] = count_duplicates(snapshot, rows, n_jobs)
     summary["unreadable"] = len(info_of(snapshot, labels).skipped)
     if column := with_keypoints(snapshot.ready.values()):
         summary["without-keypoints"] = column.count_empty(rows)

@@ -76,6 +76,7 @@ def _records(table: Table) -> Iterator[tuple[dict[str, Any], dict[str, list[floa
     for at, time in enumerate(table.times.tolist()):
         details = {
             "neighbours": [table.paths[other] for other in table.neighbours.nodes[at]],
+            "rows": table.neighbours.nodes[at].tolist(),  # These tell the shots of one video apart.
             "similarities": _short(table.neighbours.cosines[at]),
             "path": table.paths[at],
             "labels": table.labels[at],
@@ -92,7 +93,7 @@ def _write_lines(table: Table, file: IO[bytes]) -> None:
 def _write_csv(table: Table, file: IO[bytes]) -> None:
     text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="")
     ranks = range(1, table.neighbours.nodes.shape[1] + 1)
-    header = [f"{name}_{rank}" for name in ("neighbour", "similarity") for rank in ranks]
+    header = [f"{name}_{rank}" for name in ("neighbour", "row", "similarity") for rank in ranks]
     header += [f"{name}_{at}" for name, matrix in table.vectors.items() for at in range(matrix.shape[1])]
     writer = csv.writer(text)
     writer.writerow(["path", "labels", "time", *header])
@@ -101,7 +102,9 @@ def _write_csv(table: Table, file: IO[bytes]) -> None:
             to_cell, [details["path"], ";".join(details["labels"]), *details["neighbours"]]
         )
         numbers = [number for vector in vectors.values() for number in vector]
-        writer.writerow([path, names, details["time"], *others, *details["similarities"], *numbers])
+        writer.writerow(
+            [path, names, details["time"], *others, *details["rows"], *details["similarities"], *numbers]
+        )
     text.detach()
 
 

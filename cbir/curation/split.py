@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
+from cbir.curation.lookalikes import sharing_a_frame
 from cbir.duplicates.contents import Contents
 from cbir.duplicates.groups import find_groups
 from cbir.errors import UsageError
@@ -70,7 +71,8 @@ def split(
     groups = find_groups(Contents(snapshot, labels, allow), True, True, n_jobs, progress)
     by_id = labels.of_all()
     names = {file.name: by_id.get(file.id, []) for file in files}
-    families = _families(names, [*identical.values(), *(group.paths for group in groups)])
+    frames = sharing_a_frame(snapshot, np.flatnonzero(allow), n_jobs)
+    families = _families(names, [*identical.values(), *frames, *(group.paths for group in groups)])
     is_test = stratify([[names[path] for path in family] for family in families], share, seed)
     test = {path for family, chosen in zip(families, is_test, strict=True) if chosen for path in family}
     return Split(sorted(names.keys() - test), sorted(test))

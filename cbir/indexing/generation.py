@@ -68,11 +68,8 @@ def fit_next(writer: Writer, feature: Feature, raws: list[Array], n_jobs: int) -
     """Fit the model that is to be switched in, and record what it has seen."""
     state = writer.manifest.features[feature.name]
     state.next_model = write_data(writer.folder, feature.fit(raws, n_jobs))
-    state.fitted_on, state.frozen, state.fitted_below = (
-        len(raws),
-        Extent.of(raws).is_full,
-        writer.manifest.next_id,
-    )
+    state.fitted_on = sum(raw.size > 0 for raw in raws)  # A picture without keypoints taught it nothing.
+    state.frozen, state.fitted_below = Extent.of(raws).is_full, writer.manifest.next_id
 
 
 def next_codec(writer: Writer, name: str) -> Codec:

@@ -107,7 +107,8 @@ class Renewal:
             root for root in self._writer.manifest.roots if root.endswith(os.sep) and not os.path.isdir(root)
         ]:
             raise _UnreadableError(f"{away[0]} is not there")
-        if len(files) < (1 - _MOST_MISSING) * len(catalogue.ids(State.INDEXED)):
+        known = State.INDEXED, State.PENDING
+        if len(catalogue.ids(*known, missing=True)) > _MOST_MISSING * len(catalogue.ids(*known)):
             raise _UnreadableError("most are missing; `cbir prune` forgets those")
         for file in files:
             try:

@@ -7,7 +7,7 @@ from cbir.store.files import State
 from cbir.store.snapshot import Snapshot
 from etree.jit import Array
 
-_LEAST_SHARE, _FEWEST = 0.05, 20  # Of newcomers. The share bounds how often a collection is read again.
+_LEAST_SHARE, _FEWEST = 0.05, 8  # Of newcomers. The share bounds how often a collection is read again.
 _SAMPLE = 256
 _MOST_WEIGHED, _CHUNK = 100_000, 4096
 _MOST_DRIFT = 0.03  # The newcomers' share, times their squared distance from the rest.
@@ -18,10 +18,14 @@ def _fitted(snapshot: Snapshot) -> list[Column]:
 
 
 def outgrown(snapshot: Snapshot) -> list[str]:
-    """Name the features whose models had no full sample, and have seen at most half of the pictures."""
-    count = len(snapshot) + len(snapshot.catalogue.ids(State.PENDING, missing=False))
+    """Name the features whose models had no full sample, and no larger one than has come since."""
+    catalogue = snapshot.catalogue
+    ids = np.concatenate([catalogue.owners[snapshot.present], catalogue.ids(State.PENDING, missing=False)])
     return [
-        one.name for one in _fitted(snapshot) if not one.state.frozen and count >= 2 * one.state.fitted_on
+        one.name
+        for one in _fitted(snapshot)
+        if not one.state.frozen
+        and np.count_nonzero(ids >= one.state.fitted_below) >= max(one.state.fitted_on, 1)
     ]
 
 

@@ -12,11 +12,13 @@ from cbir.labels.tables import Table
 _PATHS = """path filepath sourcefile imagepath imgpath fullpath relativepath file filename fname imagename
     imgname imagefile imagefilename image img photo picture imageindex imageid imgid name id
     """.split()  # noqa: SIM905
+_TO_FILL_IN = "newlabels"  # The heading in what `cbir sample` prints.
 _CLASSES = ("labels", "label", "class", "classes", "target", "targets")  # Even a column of 0 and 1.
 _LABELS = (
     *_CLASSES,
     *"""tags tag keywords keyword subject cuis concepts category categories classname classnames labelname
     findinglabels""".split(),  # noqa: SIM905
+    _TO_FILL_IN,
 )
 _CAPTIONS = ("caption", "captions", "description", "text")
 _FINGERPRINT = "cbirfingerprint"
@@ -93,6 +95,11 @@ def _flag(cell: Any) -> bool | None:
         return {1.0: True, 0.0: False, -1.0: False}.get(float(text.replace(",", ".")))
     except ValueError:
         return None
+
+
+def is_unanswered(heading: str, cell: Any) -> bool:
+    """Say whether a cell tells nothing. Except in a form to fill in, an empty one clears the labels."""
+    return cell is None or (_letters(heading) == _TO_FILL_IN and not _plain(cell))
 
 
 def is_yes(cell: Any) -> bool:

@@ -12,7 +12,14 @@ from typing import Any, NamedTuple, TextIO
 from cbir.errors import CbirError, UsageError
 from cbir.images.fingerprint import Fingerprint
 from cbir.labels.cells import as_text, find_separator, labels_in
-from cbir.labels.columns import Columns, LabelFormat, choose_columns, is_yes, with_synonyms_joined
+from cbir.labels.columns import (
+    Columns,
+    LabelFormat,
+    choose_columns,
+    is_unanswered,
+    is_yes,
+    with_synonyms_joined,
+)
 from cbir.labels.tables import MAX_FILE_BYTES, Table, read_table, too_many_cells
 from cbir.store.label_store import StoredLabels
 from cbir.store.labels import Origin, clean_labels
@@ -64,7 +71,7 @@ def _row(cells: list[Any], header: list[str], columns: Columns, separator: str, 
     if not isinstance(caption, str | None):
         raise CbirError("the caption is not text")
     labels = None
-    if any(cells[place] is not None for place in columns.lists + columns.flags):
+    if not all(is_unanswered(header[place], cells[place]) for place in columns.lists + columns.flags):
         listed = [label for place in columns.lists for label in labels_in(cells[place], separator)]
         labels = clean_labels(listed + [header[place] for place in columns.flags if is_yes(cells[place])])
     fingerprint = Fingerprint.from_text(

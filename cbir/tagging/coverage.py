@@ -23,6 +23,7 @@ _MOST_EXAMPLES = 20_000
 _STEPS, _DECAY = 20, 0.93
 _FOLDS = 24
 _PRIOR_EXAMPLES = 2  # A label's level starts from that of all labels, as if so many examples had shown it.
+_OWN_SHARE = 0.5  # Of what returns to a single example.
 _TRACE = 0.05  # Of the mean level: less than this is as good as nothing.
 _HALF, _SEVENTH = -0.5, -2  # As logarithms, roughly.
 # For the terms of `evidence`. They were fitted on subsets of Corel's discs, on Fashion-MNIST and on
@@ -66,6 +67,8 @@ def fit_coverage(examples: Array, unlabelled: Array, label_matrix: LabelMatrix, 
     levels = (whole * (left_out @ label_matrix) + _PRIOR_EXAMPLES * left_out.mean()) / (
         sizes + _PRIOR_EXAMPLES
     )
+    # One or two examples hardly reach one another, and can speak only for their closest surroundings.
+    levels = np.maximum(levels, _OWN_SHARE * (by_fold[own, folds] @ label_matrix) / np.maximum(sizes, 1) ** 2)
     seeds = np.zeros((len(vectors), 2), np.float32)
     seeds[:count] = np.column_stack(
         [masses * (label_matrix @ levels) / label_matrix.sum(axis=1), np.ones(count)]

@@ -174,7 +174,9 @@ class Tagger:
         """
         scope = np.ones((len(vectors), 1), np.float32) if covered is None else covered[:, None]
         if hints is not None:  # A name also fits pictures that are unlike the examples.
-            scope = np.fmax(scope, hints)
+            # If every example has a label, only its name can speak against it.
+            is_unopposed = (self.arrays["frequencies"] == 1) & ~np.isnan(hints)
+            scope = np.fmax(np.where(is_unopposed, np.sqrt(scope * hints), scope), hints)
         opinion = self._opinion(vectors, own, n_jobs)
         from_image = self._calibrated(_with_hints(opinion.signals, hints), "calibration") * scope
         probabilities = from_image.copy()

@@ -211,3 +211,13 @@ def test_exports_hold_the_vectors_and_never_replace_another_file(cbir, own_demo,
             collection.export(target)
     with pytest.raises(CbirError, match="keypoints"):
         collection.vectors("sift")
+
+
+def test_rows_left_empty_in_a_sample_erase_nothing(cbir, tmp_path):
+    paths = write_blobs(tmp_path / "photos", range(3))
+    cbir("index", "photos", "--features", "hsv")
+    form = cbir("sample", 3, "--csv").stdout
+    for path in paths[:2]:  # Two people each fill in a part.
+        Path("part.csv").write_text(form.replace(f"{path.name},", f"{path.name},by {path.stem}"))
+        cbir("index", "--labels", "part.csv")
+    assert Collection.open("index.cbir").info().labels == {"by 0": 1, "by 1": 1}

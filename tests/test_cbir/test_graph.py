@@ -11,6 +11,7 @@ from worlds import scan, texture
 
 from cbir import CbirError, Collection
 from cbir.features.vectors import unit_length
+from cbir.indexing import staleness
 from cbir.retrieval import graph
 from cbir.retrieval.edges import Neighbours
 from etree import FlatIndex
@@ -37,7 +38,8 @@ def test_places_sketch_the_diffusion_that_a_dense_matrix_gives(monkeypatch):
     assert np.abs(places @ places.T - exact @ exact.T).mean() < 0.12
 
 
-def test_the_graph_follows_updates_and_a_new_kind_gets_its_own_place(textures, tmp_path):
+def test_the_graph_follows_updates_and_a_new_kind_gets_its_own_place(textures, tmp_path, monkeypatch):
+    monkeypatch.setattr(staleness, "_MOST_DRIFT", 9)  # New models would bring a new graph.
     collection, kinds = textures
     built = collection._graphs.of(collection._reader.snapshot()).key
     for seed in range(20):
@@ -128,3 +130,10 @@ def test_a_notebook_shows_hits_as_pictures_and_labels_as_text(own_demo):
     own_demo.collection.add_labels({own_demo.photo("coffee2"): "<script>"})
     page = own_demo.collection.search(own_demo.photo("coffee1"), 5)._repr_html_()
     assert page.count("data:image/jpeg;base64,") == 5 and "&lt;script&gt;" in page and "<script>" not in page
+
+
+def test_a_single_example_speaks_only_for_its_surroundings(textures):
+    collection, kinds = textures
+    collection.set_labels({next(iter(kinds)): "first"})
+    tagged = [kinds[path] for path, tags in zip(kinds, collection.tag_many(list(kinds)), strict=True) if tags]
+    assert len(tagged) > 10 and tagged.count("kind0") > 0.9 * len(tagged)

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from pictures import names, subjects
+from PIL import Image
 from worlds import scan, texture, write_textures
 
 from cbir import Collection
@@ -107,3 +108,11 @@ def test_an_interrupted_renewal_serves_the_old_models_and_resumes(scans, tmp_pat
     texture(1, 77).save(tmp_path / "textures" / "late.png")
     scans.update()
     assert state(scans).model == begun and names(scans.search(texture(1, 77), 1, features="vlad")) == ["late"]
+
+
+def test_pictures_without_keypoints_do_not_count_as_a_sample(demo, tmp_path):
+    for level in range(25):
+        Image.new("L", (64, 64), 9 * level).save(tmp_path / f"{level}.png")
+    (collection := Collection.create(tmp_path / "index")).update(tmp_path)
+    collection.update([demo.photo("chelsea1"), demo.photo("coffee1")])
+    assert names(collection.search(demo.photo("chelsea2"), verified=True)) == ["chelsea1"]

@@ -1,9 +1,10 @@
 import struct
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
-from pictures import blobs, counts
+from pictures import blobs, counts, write_blobs
 
 from cbir import Collection
 from cbir.demo import PHOTOS, bundled_photo
@@ -113,3 +114,13 @@ def test_a_title_that_is_not_utf_8_does_no_harm(tmp_path):
     assert b"Lavf" in content
     path.write_bytes(content.replace(b"Lavf", "café".encode("latin-1")))
     assert len(shots_of(str(path))) == 1
+
+
+def test_a_video_is_renewed_and_split_with_the_still_that_it_shows(tmp_path):
+    write_film(tmp_path / "film.mp4", "mpeg4", n_shots=3)
+    (collection := Collection.create(tmp_path / "index")).update(tmp_path)
+    write_blobs(tmp_path, [1, *range(10, 17)])
+    collection.update()
+    assert int(collection.search(blobs(2), 1, features="vlad")[0].time) == 2
+    for seed in range(6):
+        assert len({Path(path).stem for path in collection.split(0.5, seed=seed).test} & {"film", "1"}) != 1

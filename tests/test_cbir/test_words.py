@@ -68,3 +68,10 @@ def test_words_without_a_text_model_say_how_to_get_one(demo):
     with pytest.raises(CbirError, match="--features text"):
         demo.collection.tag(demo.queries[0], candidates="cat,zebra")
     assert [tag.label for tag in demo.collection.tag(demo.queries[1], candidates="cat,space")] == ["cat"]
+
+
+def test_one_example_does_not_overrule_a_name(tmp_path):
+    paths = sorted(write_scenes(tmp_path / "photos", 1).glob("dog-*"))
+    (collection := Collection.create(tmp_path / "index", [Scenes()])).update(paths)
+    collection.add_labels({tmp_path / "photos" / "dog-snow-0.bmp": "snow"})
+    assert collection.tag(scene("dog", "snow", 9)) and not collection.tag(scene("dog", "road", 9))
