@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cbir.errors import MissingExtraError
+from cbir.errors import CbirError
 from cbir.retrieval.joining import Codes
 from cbir.store.cache import Cache
 from cbir.store.columns import Column, with_text
@@ -29,7 +29,7 @@ def fit_hints(
 ) -> Arrays:
     """Find the rare labels whose names the model sees in their examples. The result is empty if none."""
     rare, column = np.flatnonzero(training.label_matrix.sum(axis=0) <= _FEW_EXAMPLES), None
-    with contextlib.suppress(MissingExtraError):  # Indexed pictures can be tagged without their model.
+    with contextlib.suppress(CbirError):  # Indexed pictures can be tagged without their model.
         column = with_text(columns) if len(rare) else None
     if column is None:
         return {}
