@@ -57,7 +57,7 @@ def _qualities(snapshot: Snapshot, rows: Array, cache: Cache, n_jobs: int, progr
 def flag_quality(
     snapshot: Snapshot, rows: Array, cache: Cache, n_jobs: int, progress: Progress
 ) -> list[Flag]:
-    """Flag blank, blurry, dark and bright stills. Each limit passes about 99% of photos, and of scans."""
+    """Flag blank, blurry, dark and bright stills. Each limit passes 98% or more of photos, and of scans."""
     values = _qualities(snapshot, rows, cache, n_jobs, progress)
     rows, values = rows[values[:, 0] >= 0], values[values[:, 0] >= 0]
     contrast = values[:, Quality._fields.index("contrast")]
@@ -66,7 +66,7 @@ def flag_quality(
     if not len(rows):
         return flags
     sharpness, mean, shadows, highlights, burnt, _ = values.T
-    soft = _excess(-np.log(sharpness + 0.01), np.log(1.6), 1.7) * (sharpness < _SHARP)
+    soft = _excess(-np.log(sharpness + 0.01), np.log(1.6), 2.2) * (sharpness < _SHARP)
     dim, murky = _excess(-np.log1p(highlights), np.log(2.4), 2), _excess(-np.log1p(mean), np.log(2.5), 3)
     dark = np.maximum(dim, murky * (highlights < 0.8 * np.median(highlights)))
     washed_out, burnt_out = _excess(shadows, 105, 3), _excess(burnt, 0.13, 4)
