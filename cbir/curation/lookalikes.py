@@ -27,7 +27,7 @@ def _close_pairs(thumbnails: Array, least: float, k: int, n_jobs: int) -> Iterat
 def count_duplicates(snapshot: Snapshot, rows: Array, n_jobs: int) -> int:
     """Count the files that seem to repeat another. A video counts only if it is identical."""
     rows = rows[np.unique(snapshot.catalogue.owners[rows], return_index=True)[1]]
-    different = np.sort(rows[np.unique(snapshot.identities(rows), return_index=True)[1]])
+    different = np.sort(snapshot.different(rows))
     stills = different[np.isnan(snapshot.catalogue.times(different))]
     groups = DisjointSet(range(len(stills)))
     if len(stills):

@@ -6,8 +6,7 @@ against the nearest twentieth of a sample, which reaches past such a batch.
 
 import numpy as np
 
-from cbir.curation.quality import spread_above
-from cbir.curation.results import Flag, flags_beyond
+from cbir.curation.results import Flag, excess, flags_beyond
 from cbir.store.columns import Column
 from cbir.store.snapshot import Snapshot
 from cbir.work import Progress, in_batches
@@ -20,10 +19,6 @@ _LEAST_SPREAD = 0.03
 _LIMIT = 3.9  # Spreads, of two measures together. About one ordinary picture in fifty lies beyond.
 _LEAST_WEIGHT = 0.5  # Of the weightiest feature's. Beside a neural model, an odd colour means nothing.
 _CHUNK = 2048
-
-
-def _in_spreads(values: Array) -> Array:
-    return np.asarray((values - np.median(values)) / max(spread_above(values), _LEAST_SPREAD))
 
 
 def _oddness(column: Column, rows: Array, sample: Array, n_jobs: int, progress: Progress) -> Array:
@@ -44,12 +39,12 @@ def _oddness(column: Column, rows: Array, sample: Array, n_jobs: int, progress: 
         return [np.log([far, distances.mean(axis=1) / spacings[near].mean(axis=1)])]
 
     far, relative = np.hstack(list(in_batches(measures, rows, n_jobs, progress, "Finding outliers", _CHUNK)))
-    return np.asarray(_in_spreads(far) + _in_spreads(relative))
+    return np.asarray(excess(far, _LEAST_SPREAD, 1) + excess(relative, _LEAST_SPREAD, 1))
 
 
 def flag_outliers(snapshot: Snapshot, rows: Array, n_jobs: int, progress: Progress) -> list[Flag]:
     """Ask each dense feature alone, since a sum would drown the one that notices."""
-    sample = rows[np.unique(snapshot.identities(rows), return_index=True)[1][:_SAMPLE]]
+    sample = snapshot.different(rows)[:_SAMPLE]
     if len(sample) < _FEWEST:
         return []
     columns = snapshot.dense_or_thumbnails(snapshot.choose(None))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cbir.curation.results import Flag, flags_beyond
+from cbir.curation.results import Flag, excess, flags_beyond
 from cbir.errors import CbirError
 from cbir.images.load import load
 from cbir.images.quality import Quality, measure
@@ -17,16 +17,6 @@ from etree.jit import Array
 
 _BLANK = 5.5  # Levels of contrast. Sensor noise and compression stay below.
 _SHARP = 0.5  # A picture this sharp is not blurry, however crisp the others are.
-
-
-def spread_above(values: Array) -> float:
-    """Return about one standard deviation of the upper side, even if a tenth of the values are wild."""
-    return float(np.quantile(values, 0.85) - np.median(values))
-
-
-def _excess(values: Array, least: float, spreads: float) -> Array:
-    """Return how far values lie above the median, over a limit of so many spreads but at least `least`."""
-    return np.asarray((values - np.median(values)) / max(least, spreads * spread_above(values)))
 
 
 def _measured(files: Sequence[File]) -> list[Quality]:
@@ -66,11 +56,11 @@ def flag_quality(
     if not len(rows):
         return flags
     sharpness, mean, shadows, highlights, burnt, _ = values.T
-    soft = _excess(-np.log(sharpness + 0.01), np.log(1.6), 2.2) * (sharpness < _SHARP)
-    dim, murky = _excess(-np.log1p(highlights), np.log(2.4), 2), _excess(-np.log1p(mean), np.log(2.5), 3)
+    soft = excess(-np.log(sharpness + 0.01), np.log(1.6), 2.2) * (sharpness < _SHARP)
+    dim, murky = excess(-np.log1p(highlights), np.log(2.4), 2), excess(-np.log1p(mean), np.log(2.5), 3)
     dark = np.maximum(dim, murky * (highlights < 0.8 * np.median(highlights)))
-    washed_out, burnt_out = _excess(shadows, 105, 3), _excess(burnt, 0.13, 4)
+    washed_out, burnt_out = excess(shadows, 105, 3), excess(burnt, 0.13, 4)
     bright = np.maximum(washed_out, burnt_out * (mean > np.median(mean)))
-    for problem, excess in (("blurry", soft), ("dark", dark), ("bright", bright)):
-        flags += flags_beyond(rows, problem, excess)
+    for problem, beyond in (("blurry", soft), ("dark", dark), ("bright", bright)):
+        flags += flags_beyond(rows, problem, beyond)
     return flags

@@ -1,4 +1,4 @@
-"""What an audit answers."""
+"""What an audit answers, and how its checks flag a picture."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -71,6 +71,15 @@ class Flag(NamedTuple):
     voters: Sequence[int] = ()
 
 
-def flags_beyond(rows: Array, problem: str, excess: Array) -> list[Flag]:
+def excess(values: Array, least: float, spreads: float) -> Array:
+    """Return how far values lie above the median, over a limit of so many spreads but at least `least`.
+
+    A spread is about one standard deviation of the upper side, even if a tenth of the values are wild.
+    """
+    median = np.median(values)
+    return np.asarray((values - median) / max(least, spreads * float(np.quantile(values, 0.85) - median)))
+
+
+def flags_beyond(rows: Array, problem: str, ratios: Array) -> list[Flag]:
     """Flag the rows whose excess, as a multiple of what is allowed, is over 1."""
-    return [Flag(rows[at], problem, excess[at] / (1 + excess[at])) for at in np.flatnonzero(excess > 1)]
+    return [Flag(rows[at], problem, ratios[at] / (1 + ratios[at])) for at in np.flatnonzero(ratios > 1)]

@@ -14,9 +14,8 @@ _ROUNDS, _BEAM = 4, 8
 def sample(graph: Graph, allow: Array, has_labels: Array, count: int, n_jobs: int) -> Array:
     """Return up to `count` allowed rows of different files and contents, from the largest leaves first."""
     snapshot, rng = graph.snapshot, np.random.default_rng(0)
-    rows = np.flatnonzero(allow)
-    identities, first = np.unique(snapshot.identities(rows), return_index=True)
-    rows, is_known = rows[first], np.isin(identities, snapshot.identities(np.flatnonzero(has_labels)))
+    rows = snapshot.different(np.flatnonzero(allow))
+    is_known = np.isin(snapshot.identities(rows), snapshot.identities(np.flatnonzero(has_labels)))
     if is_known.all():
         return rows[:0]
     points = np.hstack([graph.points(rows), _PLACE_WEIGHT * graph.places(rows)])

@@ -80,13 +80,9 @@ class Picture:
     has_more_frames: bool = False  # Whether it is the first of an animation or of several pages.
 
     @functools.cached_property
-    def _image(self) -> Image.Image:
-        return Image.fromarray(self.pixels)
-
-    @functools.cached_property
     def grey_image(self) -> Image.Image:
         """The brightness at full size."""
-        return self._image.convert("L")
+        return Image.fromarray(self.pixels).convert("L")
 
     def resized(self, width: int, height: int) -> Array:
         """Return the pixels at another size."""

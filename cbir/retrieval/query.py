@@ -11,7 +11,7 @@ from cbir.errors import CbirError, ImageError, NotIndexedError, UsageError
 from cbir.images.files import content_hash, hash_of, is_same_file
 from cbir.images.load import Box, Picture, Source, load
 from cbir.images.video import picture_at
-from cbir.retrieval.joining import Codes
+from cbir.retrieval.joining import Codes, stored_codes
 from cbir.store.columns import Column
 from cbir.store.snapshot import Snapshot
 from cbir.work import Progress, in_batches
@@ -81,7 +81,7 @@ def row_of(snapshot: Snapshot, target: Target) -> int:
 
 def from_rows(snapshot: Snapshot, rows: Array, columns: Sequence[Column]) -> list[Query]:
     """Make queries of indexed pictures, which need not be read again."""
-    codes = {column.name: column.codes(rows) for column in columns}
+    codes = stored_codes(columns, rows)
     return [
         Query(
             {name: found[at] for name, found in codes.items()},

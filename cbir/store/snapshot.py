@@ -121,6 +121,10 @@ class Snapshot:
         contents = self.catalogue.contents(rows)
         return np.asarray(contents[:, 0] ^ contents[:, 2] * _GOLDEN_RATIO)
 
+    def different(self, rows: Array) -> Array:
+        """Keep the first row of each identity, in the order of the identities, which is as good as random."""
+        return np.asarray(rows[np.unique(self.identities(rows), return_index=True)[1]])
+
     @functools.cached_property
     def shuffled(self) -> Array:
         """The present rows in an order that their content decides, so that it seldom changes."""

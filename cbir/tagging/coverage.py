@@ -31,10 +31,9 @@ _HALF, _SEVENTH = -0.5, -2  # As logarithms, roughly.
 WEIGHTS = np.array([3.5, 2.4, 1.3, -1.05, 2.0, -0.3])
 
 
-def _walks(adjacency: Array, seeds: Array) -> tuple[Array, Array]:
+def _walks(step: Array, seeds: Array) -> tuple[Array, Array]:
     """Return the seeds' mean over all walks from each node, and over the longest alone."""
-    step, total = adjacency / adjacency.sum(axis=1)[:, None], np.zeros_like(seeds)
-    step, weights = step.tocsr(), _DECAY ** np.arange(_STEPS, dtype=np.float32)
+    total, weights = np.zeros_like(seeds), _DECAY ** np.arange(_STEPS, dtype=np.float32)
     for weight in weights / weights.sum():
         seeds = step @ seeds
         total += weight * seeds
@@ -51,19 +50,19 @@ def fit_coverage(examples: Array, unlabelled: Array, label_matrix: LabelMatrix, 
     neighbours = Neighbours.within(index, n_jobs)
     adjacency = neighbours.adjacency()
     degrees = adjacency.sum(axis=1)
+    transitions = (adjacency / degrees[:, None]).tocsr()
     masses = np.sqrt(degrees.mean() / degrees[:count])  # Or an example at the rim would count for nothing.
 
     own, folds = np.arange(count), np.argsort(np.argsort(label_matrix.argmax(axis=1))) % _FOLDS
     seeds = np.zeros((len(vectors), _FOLDS), np.float32)
     seeds[own, folds] = masses
-    by_fold, farthest = _walks(adjacency, seeds)
+    by_fold, farthest = _walks(transitions, seeds)
     reached = by_fold.sum(axis=1)
     left_out = (reached[:count] - by_fold[own, folds]).clip(min=0)
 
     sizes = label_matrix.sum(axis=0)
-    whole = sizes / np.maximum(
-        sizes - np.ceil(sizes / _FOLDS), 1
-    )  # A new picture has all examples to draw on.
+    # A new picture has all examples to draw on.
+    whole = sizes / np.maximum(sizes - np.ceil(sizes / _FOLDS), 1)
     levels = (whole * (left_out @ label_matrix) + _PRIOR_EXAMPLES * left_out.mean()) / (
         sizes + _PRIOR_EXAMPLES
     )
@@ -73,7 +72,7 @@ def fit_coverage(examples: Array, unlabelled: Array, label_matrix: LabelMatrix, 
     seeds[:count] = np.column_stack(
         [masses * (label_matrix @ levels) / label_matrix.sum(axis=1), np.ones(count)]
     )
-    weighted, labelled = _walks(adjacency, seeds)[0].T
+    weighted, labelled = _walks(transitions, seeds)[0].T
     trace = _TRACE * reached.mean()
     expected = (weighted + 1e-3 * trace * left_out.mean()) / (reached + 1e-3 * trace)
     values = np.column_stack([reached, expected, farthest.sum(axis=1), labelled]).astype(np.float32)

@@ -127,9 +127,8 @@ class Predictor:
     def _with_places(self, vectors: Array, codes: Codes) -> Array:
         if not self._graph:
             return vectors
-        places = self._graph.place(codes) * np.sqrt(
-            self._graph_share / 2
-        )  # Two places lie about 2 apart, squared.
+        # Two places lie about 2 apart, squared.
+        places = self._graph.place(codes) * np.sqrt(self._graph_share / 2)
         return np.hstack([vectors * np.sqrt(1 - self._graph_share), places], dtype=np.float32)
 
     def predict(self, codes: Codes, own: Array, captions: Sequence[str] | None) -> Prediction:

@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pytest
 from pictures import subjects
+from PIL import Image
 
 from cbir import Collection, Neural, Text
 from cbir.features.vectors import unit_length
@@ -31,7 +32,7 @@ def test_an_image_model_gives_the_vectors_that_transformers_does(demo, model):
     processor = transformers.AutoImageProcessor.from_pretrained(model)
     with torch.no_grad():
         output = transformers.AutoModel.from_pretrained(model)(
-            **processor(images=[picture._image for picture in pictures], return_tensors="pt")
+            **processor(images=[Image.fromarray(picture.pixels) for picture in pictures], return_tensors="pt")
         )
     truth = output.last_hidden_state[:, 0] if "vit" in model else output.pooler_output.flatten(1)
     ours = np.array(Neural(model).extract(pictures))

@@ -8,7 +8,7 @@ from typing import Any
 
 import onnx
 
-from cbir.features.networks.graphs import IMAGE_GRAPH, TEXT_GRAPH, Graph, Graphs
+from cbir.features.networks.graphs import IMAGE_GRAPH, TEXT_GRAPH, Graph, Towers
 from cbir.features.networks.inputs import Framing, Wording
 from cbir.features.networks.original import Original
 from cbir.features.networks.quantise import channel_peaks, quantise
@@ -93,7 +93,7 @@ def _copy_settings(source: Path, folder: Path) -> None:
             shutil.copyfile(path, folder / path.name)
 
 
-def _settle_towers(reference: Original | Graphs, image: Path, text: Path, folder: Path) -> dict[str, str]:
+def _settle_towers(reference: Original | Towers, image: Path, text: Path, folder: Path) -> dict[str, str]:
     photos, framing = _photos(), Framing.of(folder)
     log.info("Checking its pictures against the original's")
     items = [{"pixel_values": framing(photo)} for photo in photos]
@@ -128,4 +128,4 @@ def convert_graphs(image: Path, source: Path, folder: Path, work: Path) -> dict[
         tokens = [port.name for port in graph.input if port.name != "pixel_values"]
         _save(towers.extract_model(["pixel_values"], ["image_embeds"]), image)
         _save(towers.extract_model(tokens, ["text_embeds"]), text)
-    return _settle_towers(Graphs(source, image, text), image, text, folder)
+    return _settle_towers(Towers(source, image, text), image, text, folder)

@@ -9,7 +9,7 @@ import numpy as np
 from etree.jit import Array
 
 Inputs = dict[str, Array]
-_LARGEST_BATCH = 256  # A base-sized model then needs under 2 GB.
+_LARGEST_BATCH = 256  # Bounds the GPU's memory. It is a guess, and unmeasured.
 
 
 def _form(inputs: Inputs) -> dict[str, tuple[int, ...]]:

@@ -60,7 +60,7 @@ class Graph:
         return np.array(vectors, np.float32)
 
 
-class Graphs:
+class Towers:
     """The towers in a folder, with the model's settings beside them."""
 
     def __init__(self, folder: Path, image: Path | None = None, text: Path | None = None) -> None:

@@ -15,7 +15,7 @@ import filelock
 import llvmlite.binding
 
 from cbir.errors import CbirError, import_extra
-from cbir.features.networks.graphs import IMAGE_GRAPH, TEXT_GRAPH, Graphs
+from cbir.features.networks.graphs import IMAGE_GRAPH, TEXT_GRAPH, Towers
 from cbir.features.networks.source import Source, loading, read_settings
 from cbir.work import log
 from etree.jit import Array
@@ -70,17 +70,17 @@ class Network:
     def __init__(self, source: Source) -> None:
         self.source, self._lock = source, threading.Lock()
         self._original: Original | None = None
-        self._graphs: Graphs | None = None
+        self._towers: Towers | None = None
         self.embed_text = functools.lru_cache(_REMEMBERED_TEXTS)(self._embed_text)
         folder = _cache_folder(source)
         if not (folder / _FACTS).exists() and _has("onnxruntime"):
             self._convert_once(folder)
         self._facts = read_settings(folder, _FACTS)
         if self._facts.get("precisions") and _has("onnxruntime"):
-            self._graphs = Graphs(folder)
-        self.embeds_text = (self._graphs or self._under_pytorch()).embeds_text
+            self._towers = Towers(folder)
+        self.embeds_text = (self._towers or self._under_pytorch()).embeds_text
         self.lacks_pooler: bool = (
-            self._facts["lacks_pooler"] if self._graphs else self._under_pytorch().lacks_pooler
+            self._facts["lacks_pooler"] if self._towers else self._under_pytorch().lacks_pooler
         )
 
     def _convert_once(self, folder: Path) -> None:
@@ -143,11 +143,11 @@ class Network:
                 self._original = Original(files).accelerated()
             return self._original
 
-    def _runner(self, n_pictures: int) -> "Original | Graphs":
-        if not self._graphs:
+    def _runner(self, n_pictures: int) -> "Original | Towers":
+        if not self._towers:
             return self._under_pytorch()
         is_for_gpu = n_pictures >= _FEWEST_GPU_PICTURES and self._facts["from_pytorch"] and _may_have_gpu()
-        return self._under_pytorch() if is_for_gpu and self._under_pytorch().accelerator else self._graphs
+        return self._under_pytorch() if is_for_gpu and self._under_pytorch().accelerator else self._towers
 
     def embed_pictures(self, pictures: Sequence[Array]) -> Array:
         """Return a vector for each array of pixels."""
