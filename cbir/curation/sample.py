@@ -5,14 +5,26 @@ import numpy as np
 from cbir.retrieval.graph import Graph
 from etree.codebook import refine
 from etree.growth import Growth, grow
+from etree.index import FlatIndex
 from etree.jit import Array
 
 _PLACE_WEIGHT = 0.7  # Beside looks. Leaves then end more often where kinds do.
 _ROUNDS, _BEAM = 4, 8
 
 
+def _spread_out(offers: Array, sizes: Array, known: Array, count: int) -> list[int]:
+    """Pick, one by one, the offer of a large leaf that lies far from the known and the picked."""
+    gaps, picked = FlatIndex.build(known).search(offers, 1)[0][:, 0] ** 2, []
+    squares = (offers**2).sum(axis=1)
+    for _ in range(count):
+        picked.append(best := int((sizes * gaps).argmax()))
+        gaps = np.minimum(gaps, (squares + squares[best] - 2 * (offers @ offers[best])).clip(min=0))
+        gaps[best] = -1
+    return picked
+
+
 def sample(graph: Graph, allow: Array, has_labels: Array, count: int, n_jobs: int) -> Array:
-    """Return up to `count` allowed rows of different files and contents, from the largest leaves first."""
+    """Return up to `count` allowed rows of different files and contents, the most useful first."""
     snapshot, rng = graph.snapshot, np.random.default_rng(0)
     rows = snapshot.different(np.flatnonzero(allow))
     is_known = np.isin(snapshot.identities(rows), snapshot.identities(np.flatnonzero(has_labels)))
@@ -29,6 +41,10 @@ def sample(graph: Graph, allow: Array, has_labels: Array, count: int, n_jobs: in
     order = order[~is_known[order]]
     homes = leaves[order]
     turns = np.arange(len(order)) - np.searchsorted(homes, homes) + n_known[homes]
+    firsts = np.flatnonzero(turns == 0)
+    if len(firsts) > count:  # By size alone, one kind could take several turns and another none.
+        picked = _spread_out(points[order[firsts]], sizes[homes[firsts]], points[is_known], count)
+        turns[firsts[picked]] = np.arange(-count, 0)
     ranked = rows[order[np.lexsort((-sizes[homes], turns))]]
     # A video's labels apply to all its shots.
     return ranked[np.sort(np.unique(snapshot.catalogue.owners[ranked], return_index=True)[1])][:count]
