@@ -49,13 +49,18 @@ def principal_axes(rows: Array, count: int, rng: np.random.Generator) -> tuple[A
     lengths = np.linalg.norm(sample, axis=1, keepdims=True)
     sample /= np.maximum(lengths, 2 * np.median(lengths) + 1e-30)  # Outliers must not steer.
     sample -= sample.mean(axis=0)
-    if rows.shape[1] <= 2 * count:
-        return origin, np.linalg.eigh(sample.T @ sample)[1][:, ::-1][:, :count]
-    basis = rng.standard_normal((rows.shape[1], count + count // 4), np.float32)
+    return origin, leading_axes(sample, count, rng)
+
+
+def leading_axes(sample: Array, count: int, rng: np.random.Generator) -> Array:
+    """Return up to `count` orthonormal columns, along which the rows' squares are largest first."""
+    if sample.shape[1] <= 2 * count:
+        return np.linalg.eigh(sample.T @ sample)[1][:, ::-1][:, :count]
+    basis = rng.standard_normal((sample.shape[1], count + count // 4), np.float32)
     for _ in range(2):  # Subspace iteration: a full decomposition is cubic in the dimension.
         basis = np.linalg.qr(sample.T @ (sample @ basis))[0]
     sample = sample @ basis
-    return origin, basis @ np.linalg.eigh(sample.T @ sample)[1][:, ::-1][:, :count]
+    return np.asarray(basis @ np.linalg.eigh(sample.T @ sample)[1][:, ::-1][:, :count])
 
 
 def make_projection(origin: Array, components: Array, rng: np.random.Generator) -> Projection:

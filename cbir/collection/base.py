@@ -66,8 +66,8 @@ class Base:
         self.path = Path(path).expanduser().resolve()
         self._own_features = {feature.name: feature for feature in features}
         self._n_jobs, self._scheduler, self._progress = work.jobs_count(n_jobs), scheduler, progress
-        self._reader = Reader(self.path, self._own_features)
-        self._cache = Cache(self.path)
+        self._cache = Cache(self.path, self._n_jobs)
+        self._reader = Reader(self.path, self._own_features, self._cache)
         self._graphs = Graphs(self._cache, self._n_jobs)
 
     def _cluster(self) -> contextlib.AbstractContextManager[work.Workers | None]:

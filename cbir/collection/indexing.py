@@ -26,7 +26,12 @@ class Indexing(Base):
             self._own_features.update(features)
             self._reader.refresh()
         with contextlib.suppress(VanishedError):  # Another writer has begun.
-            self._graphs.for_ranking(self._reader.snapshot(), self._progress)
+            snapshot = self._reader.snapshot()
+            kinds = [
+                kind for column in snapshot.ready.values() for kind in column.finders.prepare(self._progress)
+            ]
+            self._cache.discard("finder.", but=kinds)
+            self._graphs.for_ranking(snapshot, self._progress)
 
     def update(
         self,
@@ -102,7 +107,9 @@ class Indexing(Base):
         from cbir.indexing import session, upkeep
 
         with session.writing(self.path, self._own_features) as writer:
-            return upkeep.remove(writer, listed(paths), self._n_jobs, self._progress)
+            count = upkeep.remove(writer, listed(paths), self._n_jobs, self._progress)
+        self._settle({})
+        return count
 
     def prune(self, *, force: bool = False, discard_labels: bool = False) -> int:
         """Forget the missing files, and return how many.
@@ -117,7 +124,9 @@ class Indexing(Base):
         from cbir.indexing import session, upkeep
 
         with session.writing(self.path, self._own_features) as writer:
-            return upkeep.prune(writer, force, discard_labels, self._n_jobs, self._progress)
+            count = upkeep.prune(writer, force, discard_labels, self._n_jobs, self._progress)
+        self._settle({})
+        return count
 
     def verify(self) -> list[str]:
         """Check every stored byte, and return a sentence for each fault."""

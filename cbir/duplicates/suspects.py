@@ -7,7 +7,6 @@ import numpy as np
 
 from cbir.duplicates.thumbnails import likely_copies
 from cbir.features.colour import THUMBNAIL_SIDE
-from cbir.features.keypoints import SHRINK
 from cbir.features.vectors import unit_length
 from cbir.retrieval.frames import MIRROR, ORIENTATIONS, between_unit_squares, is_concentric, overhangs
 from cbir.retrieval.query import Query
@@ -19,7 +18,7 @@ from etree.jit import Array
 
 _SUSPECTS = 6  # From each of the two searches.
 _LEAST_COSINE = 0.8
-_RAREST_KEYPOINTS = 192
+_THIN_KEYPOINTS = 192
 _MOST_OVERHANG = 0.02  # A few keypoints place a crop no better than this ...
 _LEAST_OVERHANG, _ENOUGH_INLIERS = 0.007, 12  # ... and more of them ever closer to this.
 
@@ -80,12 +79,6 @@ class Lookalikes:
                 yield Suspect(number, row, ORIENTATIONS[orientation])
 
 
-def _rarest(keypoints: Array, idf: Array) -> Array:
-    """Keep rare words, whose lists are short, on large keypoints, which survive rescaling."""
-    merit = idf[keypoints["word"]] - keypoints["place"][:, SHRINK] / 16
-    return np.asarray(keypoints[np.sort(np.argsort(-merit)[:_RAREST_KEYPOINTS])])
-
-
 def _is_plausible(mapping: Array, inliers: int) -> bool:
     """Say whether one frame holds the other, or is the other tilted."""
     slack = float(np.clip(_MOST_OVERHANG * _ENOUGH_INLIERS / inliers, _LEAST_OVERHANG, _MOST_OVERHANG))
@@ -103,7 +96,7 @@ def overlapping(
         return
     codes = [query.codes[column.name] for query in queries.values()]
     if thin:
-        codes = [_rarest(code, column.idf) for code in codes]
+        codes = [code[:_THIN_KEYPOINTS] for code in codes]
     mirrored = column.mirrored(codes, [query.aspect for query in queries.values()])
     ranker = Ranker(snapshot, [column], thorough=not thin)
     for side, first_step in ((codes, ORIENTATIONS[0]), (mirrored, MIRROR)):

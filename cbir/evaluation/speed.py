@@ -4,18 +4,19 @@ import dataclasses
 import functools
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cbir.errors import UsageError
-from cbir.evaluation.flat_words import flat_scan
 from cbir.evaluation.retrieval import check_counts
 from cbir.retrieval.query import from_rows
-from cbir.retrieval.rank import Ranker
+from cbir.retrieval.rank import FEWEST_CANDIDATES, Ranker
 from cbir.store.columns import Column
 from cbir.store.datafiles import data_size
+from cbir.store.keypoints import Asked, KeypointBlock
+from cbir.store.postings import Postings
 from cbir.work import Progress, Result
 from etree.durable import StrPath
 from etree.index import FlatIndex, TreeIndex
@@ -124,25 +125,28 @@ def _compare_words(column: Column, rows: Array, k: int, n_queries: int) -> Itera
     rows, asked = _hold_out(
         np.sort(rng.permutation(rows)[:_MOST_WORD_ROWS]), min(n_queries, _MOST_WORD_QUERIES)
     )
-    codes = column.codes(rows)
-    queries = column.as_queries(column.codes(asked))
-    k, everyone = min(k, len(rows)), np.ones(len(rows), bool)
-    column.index_type.build(codes[:1], model)  # So that compiling is not timed as building.
-    postings, postings_build = _timed(lambda: column.index_type.build(codes, model))
-    scan, scan_build = _timed(lambda: flat_scan(codes, column.idf))
+    block = KeypointBlock.build(column.codes(rows), model)
+    codes = column.codes(asked)
+    queries, each = column.as_queries(codes), [column.as_queries([code]) for code in codes]
+    k, everyone, askers = min(k, len(rows)), np.arange(len(rows)), np.zeros(len(rows), np.int64)
+    Postings.build([KeypointBlock.build(codes[:1], model)], 1)  # So that compiling is not timed as building.
+    postings, postings_build = _timed(lambda: Postings.build([block], 1))
 
-    def search(some: Sequence[Array]) -> Array:
-        return postings.search(some, k, everyone, False, False)[0]
+    def search(some: Asked) -> Array:
+        found = postings.propose(some, min(max(k, FEWEST_CANDIDATES), len(rows)), everyone >= 0)
+        scores = block.scores(some, np.repeat(np.arange(len(found)), found.shape[1]), found.ravel())
+        return np.sort(scores.reshape(found.shape))[:, -k:]
 
-    scores = np.stack(list(map(scan, queries)))
-    found = np.take_along_axis(scores, search(queries), axis=1)
-    recall = float((found >= np.sort(scores)[:, -k, None] * (1 - _TOLERANCE)).mean())
-    each = best_time(lambda: [np.argpartition(scan(query), -k) for query in queries]) / len(queries)
-    flat = _Timing(1.0, each, each, scan_build, sum(code.nbytes for code in codes))
+    def scan() -> Array:
+        return np.array([np.partition(block.scores(query, askers, everyone), -k)[-k] for query in each])
+
+    recall = float((search(queries) >= scan()[:, None] * (1 - _TOLERANCE)).mean())
+    scanning = best_time(scan) / len(each)
+    flat = _Timing(1.0, scanning, scanning, 0.0, block.keypoints.nbytes)
     yield flat.row(column.name, "flat", flat)
-    batch = best_time(lambda: search(queries)) / len(queries)
-    single = best_time(lambda: [search([query]) for query in queries]) / len(queries)
-    n_bytes = sum(array.nbytes for array in postings.to_arrays().values())
+    batch = best_time(lambda: search(queries)) / len(each)
+    single = best_time(lambda: list(map(search, each))) / len(each)
+    n_bytes = block.keypoints.nbytes + sum(array.nbytes for array in postings.to_arrays().values())
     yield _Timing(recall, batch, single, postings_build, n_bytes).row(column.name, "postings", flat)
 
 

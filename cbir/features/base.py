@@ -46,6 +46,10 @@ class Feature:
         """Learn a model from raw arrays."""
         raise NotImplementedError
 
+    def fit_encode(self, sample: Sequence[Array], n_jobs: int) -> tuple[Arrays, Sequence[Array]]:
+        """Return the model, and any codes of the sample's first pictures that fitting has made anyway."""
+        return self.fit(sample, n_jobs), []
+
     def encode(self, raws: Sequence[Array], model: Arrays) -> Sequence[Array]:
         """Turn raw arrays into codes."""
         return raws

@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from cbir.features.base import Feature
 from cbir.features.histogram import hsv_histogram
-from cbir.features.vectors import as_bytes
+from cbir.features.vectors import as_bytes, as_halves
 from cbir.images.load import Picture
 from etree.jit import Array
 
@@ -40,4 +38,4 @@ class Thumbnail(Feature):
     def extract(self, pictures: Sequence[Picture]) -> list[Array]:
         """Return each thumbnail row by row; zeros for a picture of one colour."""
         greys = [picture.grey(THUMBNAIL_SIDE, THUMBNAIL_SIDE).ravel() for picture in pictures]
-        return [(grey - grey.mean()) * np.float32(grey.std() > 0.25) for grey in greys]
+        return [as_halves((grey - grey.mean()) * (grey.std() > 0.25)) for grey in greys]

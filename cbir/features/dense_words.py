@@ -16,15 +16,22 @@ from etree.jit import Array, kernel
 from etree.projection import Projection, as_projection, principal_axes, project
 from etree.simd import LANES
 
-_TRAINING_ROWS = 100_000
+_TRAINING_ROWS = 50_000
 _WORDS_AT_ONCE = 4 * LANES
 _HEIGHT_WEIGHT = 1.5  # Of the first component's spread: sky lies above grass.
+
+
+class View(NamedTuple):
+    """A picture at the standard size."""
+
+    pixels: Array
+    fineness: float  # The weight of its finest grids, from 0 to 1.
 
 
 class Part(NamedTuple):
     """A kind of descriptor, and how much room it gets."""
 
-    grids: Callable[[Array], list[Array]]
+    grids: Callable[[Array, bool], list[Array]]
     n_components: int
     n_words: int
     weight: float
@@ -91,12 +98,14 @@ def _add_moments(points: Array, words: Array, centres: Array, precisions: Array,
             sums[word, 1, column] += (residual * residual - np.float32(1)) * np.float32(0.5**0.5)
 
 
-def statistics(pixels: Array, part: Part, words: DenseWords) -> Array:
+def statistics(view: View, part: Part, words: DenseWords) -> Array:
     """Return a picture's normalised sums, as one long vector."""
     sums: Array = np.zeros((len(words.centres), 2, words.centres.shape[1]), np.float32)
-    for grid in part.grids(pixels):
+    for number, grid in enumerate(part.grids(view.pixels, view.fineness > 0)):
         points = _points(grid, Projection(words.origin, words.axes), part.n_components, words.height_scale)
         _add_moments(points, _nearest_words(points, words.centres), words.centres, words.precisions, sums)
+        if number == 0 and 0 < view.fineness < 1:
+            sums *= view.fineness
     sums = sums.reshape(len(sums), -1)
     # Roots, of each number and of each word's length, keep repeated structure from dominating.
     sums = np.copysign(np.sqrt(np.abs(sums) * words.rarities[:, None]), sums)
@@ -104,18 +113,18 @@ def statistics(pixels: Array, part: Part, words: DenseWords) -> Array:
     return unit_length(sums.ravel()) * np.float32(part.weight)
 
 
-def _training_grids(sample: Sequence[Array], part: Part, rng: np.random.Generator) -> list[Array]:
+def _training_grids(sample: Sequence[View], part: Part, rng: np.random.Generator) -> list[Array]:
     """Take some columns of every grid. All rows stay, as they give the height."""
-    per_picture = sum(grid[..., 0].size for grid in part.grids(sample[0]))
+    per_picture = sum(grid[..., 0].size for grid in part.grids(sample[0].pixels, sample[0].fineness > 0))
     thinning = max(len(sample) * per_picture // _TRAINING_ROWS, 1)
     return [
         grid.take(rng.permutation(grid.shape[1])[: grid.shape[1] // thinning + 1], axis=1)
-        for pixels in sample
-        for grid in part.grids(pixels)
+        for view in sample
+        for grid in part.grids(view.pixels, view.fineness > 0)
     ]
 
 
-def fit_words(sample: Sequence[Array], part: Part, rng: np.random.Generator) -> DenseWords:
+def fit_words(sample: Sequence[View], part: Part, rng: np.random.Generator) -> DenseWords:
     """Learn the projection and the words from some pictures."""
     grids = _training_grids(sample, part, rng)
     descriptors = np.concatenate([grid.reshape(-1, grid.shape[2]) for grid in grids])

@@ -17,12 +17,12 @@ def _scaled(pixels: Array, scale: float) -> Array:
     return resized(pixels, round(pixels.shape[1] * scale), round(pixels.shape[0] * scale))
 
 
-def texture_grids(pixels: Array) -> list[Array]:
-    """Return (rows, columns, 128) upright SIFT descriptors at each of several scales."""
+def texture_grids(pixels: Array, with_finest: bool = True) -> list[Array]:
+    """Return (rows, columns, 128) upright SIFT descriptors at several scales, the finest first."""
     grey = np.array(Image.fromarray(pixels).convert("L"))
     return [
         describe_grid(blur(_scaled(grey, scale) * np.float32(1 / 255), 0.6), step, _FAINTEST_GRADIENTS)
-        for scale, step in _TEXTURE_GRIDS
+        for scale, step in _TEXTURE_GRIDS[not with_finest :]
     ]
 
 
@@ -81,6 +81,6 @@ def _patches(planes: Array) -> Array:
     return patches
 
 
-def colour_grids(pixels: Array) -> list[Array]:
+def colour_grids(pixels: Array, with_finest: bool = True) -> list[Array]:
     """Return (rows, columns, 24) descriptors of 2 x 2 cells, at full and at half size."""
-    return [_patches(_opponents(scaled)) for scaled in (pixels, _scaled(pixels, 0.5))]
+    return [_patches(_opponents(scaled)) for scaled in (pixels, _scaled(pixels, 0.5))[not with_finest :]]

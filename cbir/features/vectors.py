@@ -15,3 +15,8 @@ def unit_length(vectors: Array) -> Array:
 def as_bytes(vector: Array) -> Array:
     """Round a non-negative vector's direction to bytes, which take a quarter of the room."""
     return np.rint(unit_length(vector) * BYTE_LENGTH).astype(np.uint8)
+
+
+def as_halves(vectors: Array) -> Array:
+    """Round vectors' directions so that they can be stored as float16, in half the room."""
+    return unit_length(vectors).astype(np.float16).astype(np.float32)

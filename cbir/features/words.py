@@ -7,10 +7,20 @@ from typing import NamedTuple
 import numpy as np
 
 from cbir.features.base import Feature
-from cbir.features.keypoints import ANGLE, ANGLE_SCALE, KEYPOINT, PLACE_SCALE, SHRINK_SCALE, X
+from cbir.features.keypoints import (
+    ANGLE,
+    ANGLE_SCALE,
+    PLACE_SCALE,
+    SHRINK_SCALE,
+    X,
+    end_to_end,
+    make_keypoints,
+    places_of,
+)
 from cbir.features.sift.describe import mirroring
 from cbir.features.sift.extract import sift
 from cbir.images.load import Picture
+from cbir.images.resize import resized
 from etree.arrayfile import Arrays, expect, group_of, prefixed
 from etree.codebook import Codebook, refine
 from etree.growth import Growth, grow
@@ -25,6 +35,7 @@ BEAM = 8
 _PLACE_BYTES = 8
 _EXTRA_WORDS = 2
 _SMALL_PICTURE = 320 * 240
+_LARGE_PICTURE = 512 * 384  # The fine keypoints of a larger one are seldom among the strongest.
 
 
 class Vocabulary(NamedTuple):
@@ -50,21 +61,27 @@ class Vocabulary(NamedTuple):
 
     def keypoints(self, points: Array, words: Array, places: Array) -> Array:
         """Record on which side of its word each point lies, coordinate by coordinate."""
-        keypoints = np.zeros(len(words), KEYPOINT)
-        keypoints["signature"] = np.packbits(points > self.codebook.prototypes[words], axis=1).view("<i8")
-        keypoints["word"], keypoints["place"] = words, places
-        return keypoints
+        signatures = np.packbits(points > self.codebook.prototypes[words], axis=1).view("<i8")
+        return make_keypoints(signatures, words, places)
 
     def points(self, keypoints: Array) -> Array:
         """Undo `keypoints`, as far as signatures allow."""
         sides = np.unpackbits(keypoints["signature"].astype("<i8").view(np.uint8), axis=1)
         step = np.float32(self.spread[0])
-        return np.asarray(self.codebook.prototypes[keypoints["word"]] + (sides * (2 * step) - step))
+        return np.asarray(
+            self.codebook.prototypes.take(keypoints["word"], axis=0, mode="clip")
+            + (sides * (2 * step) - step)
+        )
 
     def encode(self, points: Array, places: Array) -> Array:
-        """Give each point its word and its signature, and order them by word."""
-        words = self.codebook.nearest(points, 1, BEAM)[1][:, 0]
-        return self.keypoints(points, words, places)[np.argsort(words, kind="stable")]
+        """Give each point its word and its signature."""
+        return self.keypoints(points, self.codebook.nearest(points, 1, BEAM)[1][:, 0], places)
+
+    def encode_raw(self, raw: Array) -> Array:
+        """Encode what `Words.extract` gave."""
+        return self.encode(
+            project(self.projection, _descriptors(raw)), raw[:, :_PLACE_BYTES].copy().view("<u2")
+        )
 
 
 def _descriptors(raw: Array) -> Array:
@@ -96,11 +113,10 @@ class Words(Feature):
     def _raw(self, picture: Picture) -> Array:
         area = picture.pixels.size // 3
         # Doubling finds keypoints in fine detail, which is all that a small picture has.
-        pixels = (
-            picture.resized(*picture.size_for(min(4 * area, _SMALL_PICTURE)))
-            if area < 0.9 * _SMALL_PICTURE
-            else picture.pixels
-        )
+        wanted = min(4 * area, _SMALL_PICTURE) if area < 0.9 * _SMALL_PICTURE else min(area, _LARGE_PICTURE)
+        pixels = picture.grey_levels if self.space == "grey" else picture.pixels
+        if wanted != area:
+            pixels = resized(pixels, *picture.size_for(wanted))
         frames, descriptors = sift(pixels, self.space)
         side = max(pixels.shape[:2])
         places = np.column_stack(
@@ -113,6 +129,10 @@ class Words(Feature):
         return np.hstack([np.rint(places).astype("<u2").view(np.uint8), descriptors])
 
     def fit(self, sample: Sequence[Array], n_jobs: int) -> Arrays:
+        """Learn the model."""
+        return self.fit_encode(sample, n_jobs)[0]
+
+    def fit_encode(self, sample: Sequence[Array], n_jobs: int) -> tuple[Arrays, list[Array]]:
         """Grow a vocabulary sized to the sample, and weight its words by their rarity."""
         rng = np.random.default_rng(0)
         n_words = int(np.clip(sum(map(len, sample)) // DESCRIPTORS_PER_WORD, 1, MAX_WORDS))
@@ -127,27 +147,20 @@ class Words(Feature):
         tree = grow(points, Growth(n_leaves=n_words), rng).tree
         codebook = refine(tree, points, 2, rng, n_jobs, rotated=True)
         squared = codebook.nearest(points[:: len(points) // 4096 + 1].copy(), 1, BEAM)[0]
-
-        def count_pictures(part: slice) -> Array:
-            words = [
-                np.unique(codebook.nearest(project(projection, _descriptors(raw)), 1, BEAM)[1])
-                for raw in sample[part]
-            ]
-            return np.bincount(np.concatenate(words), minlength=len(codebook.prototypes))
-
-        n_pictures = sum(over_slices(count_pictures, len(sample), n_jobs, 64))
+        spread = np.sqrt([squared.mean() / SIGNATURE_BITS])
+        vocabulary = Vocabulary(projection, codebook, np.ones(len(codebook.prototypes), np.float32), spread)
+        found = over_slices(
+            lambda some: list(map(vocabulary.encode_raw, sample[some])), len(sample), n_jobs, 64
+        )
+        codes = [code for some in found for code in some]
+        words = np.concatenate([np.unique(code["word"]) for code in codes])
+        n_pictures = np.bincount(words, minlength=len(vocabulary.idf))
         idf = np.log1p((len(sample) + 1) / (n_pictures + 0.5)).astype(np.float32)
-        return Vocabulary(projection, codebook, idf, np.sqrt([squared.mean() / SIGNATURE_BITS])).to_arrays()
+        return vocabulary._replace(idf=idf).to_arrays(), codes
 
     def encode(self, raws: Sequence[Array], model: Arrays) -> list[Array]:
         """Give each keypoint its word and its signature."""
-        vocabulary = Vocabulary.from_arrays(model)
-        return [
-            vocabulary.encode(
-                project(vocabulary.projection, _descriptors(raw)), raw[:, :_PLACE_BYTES].copy().view("<u2")
-            )
-            for raw in raws
-        ]
+        return list(map(Vocabulary.from_arrays(model).encode_raw, raws))
 
     def mirrored(self, codes: Sequence[Array], aspects: Sequence[float], model: Arrays) -> list[Array]:
         """Return about the codes of the pictures' mirror images. Mirroring only permutes a descriptor."""
@@ -157,14 +170,14 @@ class Words(Feature):
         order = mirroring(len(origin))
         mixing, shift = axes[order].T @ axes, (origin[order] - origin) @ axes
         for keypoints, aspect in zip(codes, aspects, strict=True):
-            places = keypoints["place"].astype(np.int64)
+            places = places_of(keypoints).astype(np.int64)
             places[:, X] = (round(min(aspect, 1) * PLACE_SCALE) - places[:, X]).clip(min=0)
             places[:, ANGLE] = (ANGLE_SCALE // 2 - places[:, ANGLE]) % ANGLE_SCALE
             mirrored.append(vocabulary.encode(vocabulary.points(keypoints) @ mixing + shift, places))
         return mirrored
 
     def as_queries(self, codes: Sequence[Array], model: Arrays) -> list[Array]:
-        """Add each keypoint to the next nearest words too, where its match may have fallen.
+        """Append each keypoint under the next nearest words too, where its match may have fallen.
 
         The descriptor is rebuilt from the signature, so a stored picture queries like a new one.
         """
@@ -173,8 +186,6 @@ class Words(Feature):
             points = vocabulary.points(keypoints)
             words = vocabulary.codebook.nearest(points, 1 + _EXTRA_WORDS, BEAM)[1]
             owners, choices = np.nonzero((words != keypoints["word"][:, None]) & (words >= 0))
-            extra = vocabulary.keypoints(points[owners], words[owners, choices], keypoints["place"][owners])
-            extra["is_extra"] = 1
-            both = np.concatenate([keypoints, extra], dtype=KEYPOINT)
-            queries.append(both[np.argsort(both["word"], kind="stable")])
+            extra = vocabulary.keypoints(points[owners], words[owners, choices], places_of(keypoints)[owners])
+            queries.append(end_to_end([keypoints, extra])[0])
         return queries

@@ -84,6 +84,11 @@ class Picture:
         """The brightness at full size."""
         return Image.fromarray(self.pixels).convert("L")
 
+    @functools.cached_property
+    def grey_levels(self) -> Array:
+        """The same as an array of bytes."""
+        return np.array(self.grey_image)
+
     def resized(self, width: int, height: int) -> Array:
         """Return the pixels at another size."""
         return resized(self.pixels, width, height)
@@ -96,10 +101,11 @@ class Picture:
 
     def size_for(self, area: float) -> tuple[int, int]:
         """Return the width and height that keep the proportions and make about this many pixels."""
-        return _scaled_to(self.pixels.shape[1::-1], area)
+        return scaled_to(self.pixels.shape[1::-1], area)
 
 
-def _scaled_to(size: tuple[int, ...], area: float) -> tuple[int, int]:
+def scaled_to(size: tuple[int, ...], area: float) -> tuple[int, int]:
+    """Return the width and height that have the proportions of a size, and about this area."""
     scale = math.sqrt(area / (size[0] * size[1]))
     width, height = (min(max(round(side * scale), 1), int(area)) for side in size)
     return width, height
@@ -148,7 +154,7 @@ def load_file(
 def _decoded(file: IO[bytes], path: str | None, budget: int, box: Box | None) -> Picture:
     image = open_image(file)
     full_size, has_more_frames = image.size, _has_more_frames(image)
-    drafted = image.draft(None, _scaled_to(full_size, budget / _share_in_box(image, box)))
+    drafted = image.draft(None, scaled_to(full_size, budget / _share_in_box(image, box)))
     check_size(*image.size)
     with room_for(image.width * image.height):
         picture = _picture(image, full_size if drafted else None, path, budget, box)
@@ -260,7 +266,7 @@ def _picture(
     image, (left, top) = without_transparency(image)
     x, y, width, height = map(round, reduction * (x + left, y + top, *image.size))
     if image.width * image.height > budget:
-        image = image.resize(_scaled_to(image.size, budget), Image.Resampling.BILINEAR, reducing_gap=2)
+        image = image.resize(scaled_to(image.size, budget), Image.Resampling.BILINEAR, reducing_gap=2)
     pixels = np.array(to_srgb(image, profile))
     return Picture(pixels, size, (x, y, width, height), path, keywords=keywords, taken=taken)
 

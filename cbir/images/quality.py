@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from cbir.images.load import Picture
-from etree.jit import Array, kernel
+from etree.jit import Array, inner, kernel
 
 _BURNT = 250  # Compression scatters pure white about this far.
 _CELLS = 16  # So coarse that noise averages out, and so fine that a line of text does not.
@@ -23,11 +22,10 @@ class Quality(NamedTuple):
     contrast: float = 0  # Between the brightest and the darkest cell of a coarse grid.
 
 
-@kernel
-def _fourth_powers(levels: Array, stride: int) -> tuple[float, float, float]:
-    """Sum the fourth powers of the slope, and of the fine and the coarse curvature, along a stride."""
+@inner
+def _add_fourth_powers(first: Array, second: Array, middle: Array, last: Array, sums: Array) -> None:
+    """Sum the fourth powers of the slope, and of the fine and the coarse curvature, of shifted lines."""
     slopes = fine = coarse = np.float32(0)
-    first, second, middle, last = levels, levels[stride:], levels[2 * stride :], levels[4 * stride :]
     for at in range(len(last)):
         start, centre, end = np.float32(first[at]), np.float32(middle[at]), np.float32(last[at])
         slope = end - start
@@ -36,21 +34,30 @@ def _fourth_powers(levels: Array, stride: int) -> tuple[float, float, float]:
         slopes += (slope * slope) * (slope * slope)
         fine += (bend * bend) * (bend * bend)
         coarse += (sweep * sweep) * (sweep * sweep)
-    return float(slopes), float(fine), float(coarse)
+    sums[0], sums[1], sums[2] = sums[0] + slopes, sums[1] + fine, sums[2] + coarse
 
 
-def _sharpness_down(levels: Array) -> float:
+@kernel
+def _fourth_powers(levels: Array) -> Array:
+    """Return those three sums down the picture, and across it."""
+    sums = np.zeros((2, 3))
+    for y, line in enumerate(levels):
+        if y + 4 < len(levels):
+            _add_fourth_powers(line, levels[y + 1], levels[y + 2], levels[y + 4], sums[0])
+        _add_fourth_powers(line, line[1:], line[2:], line[4:], sums[1])
+    return sums
+
+
+def _sharpness(slopes: float, fine: float, coarse: float) -> float:
     """Compare curvature with slope. High powers let the strongest edges decide, and not a plain sky."""
-    slopes, fine, coarse = _fourth_powers(levels.ravel(), levels.shape[1])
-    return float((np.sqrt(fine * coarse) / slopes) ** 0.25) if slopes else np.inf
+    return float(((fine * coarse) ** 0.5 / slopes) ** 0.25) if slopes else np.inf
 
 
 def measure(picture: Picture) -> Quality:
     """Measure a picture. A shaken camera blurs one direction alone, so the softer of two counts."""
     grey = picture.grey_image
     shares = np.cumsum(grey.histogram()) / (grey.width * grey.height)
-    views = grey, grey.transpose(Image.Transpose.TRANSPOSE)
-    sharpness = min(2, *(_sharpness_down(np.array(view)) for view in views))
+    sharpness = min(2, *(_sharpness(*sums) for sums in _fourth_powers(picture.grey_levels).tolist()))
     shadows, highlights = shares.searchsorted([0.05, 0.99])
     contrast = np.ptp(picture.grey(_CELLS, _CELLS))
     values = sharpness, (1 - shares).sum(), shadows, highlights, 1 - shares[_BURNT - 1], contrast

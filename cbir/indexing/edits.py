@@ -132,7 +132,9 @@ class Evidence:
             pixels = np.ascontiguousarray(oriented(picture.pixels, orientation))
             codes = column.encode([dataclasses.replace(picture, pixels=pixels)])
             n_keypoints = min(len(codes[0]), len(column.codes(rows)[0]))
-            [[(_, (inliers, affines))]] = column.match(column.as_queries(codes), [rows], verify)
+            inliers, affines = verify(
+                column.matches(column.as_queries(codes), np.zeros(1, np.int64), rows), 1
+            )
         except (OSError, CbirError):
             return None
         if n_keypoints < _FEWEST_KEYPOINTS:

@@ -174,7 +174,7 @@ def _old_rows(jobs: Sequence[Job], recipes: Sequence[Recipe]) -> dict[tuple[int,
     for (segment, targets), recipe in itertools.product(wanted.items(), recipes):
         name, numbers = recipe.feature.name, np.array(list(targets))
         if segment.has_codes(name):
-            for row, code in zip(targets.values(), segment.index(name).codes(numbers), strict=True):
+            for row, code in zip(targets.values(), segment.block(name).codes(numbers), strict=True):
                 row.codes[name] = code
         if recipe.keeps_raws and segment.has_raws(name):
             for row, raw in zip(targets.values(), segment.raws(name, numbers, verify=False), strict=True):

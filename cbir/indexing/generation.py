@@ -4,6 +4,7 @@ Until a feature has a model, new rows keep their raw arrays. It is fitted when t
 when the update ends. Later models are the job of `renewal`.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,7 +18,9 @@ from cbir.store.feature_state import new_codes_id
 from cbir.store.segments import Codec, SegmentReader
 from cbir.store.writer import Writer
 from cbir.work import Progress, Workers
+from etree.arrayfile import Arrays
 from etree.jit import Array
+from etree.threads import over_slices, serial_blas
 
 FULL_SAMPLE_BYTES = 2_000_000 * 136  # Two million SIFT descriptors with their positions.
 FULL_SAMPLE_IMAGES = 20_000
@@ -64,12 +67,26 @@ def is_due(writer: Writer, name: str, at_end: bool) -> bool:
     return state.next_model is not None or extent.is_full or (at_end and extent.n_images > 0)
 
 
-def fit_next(writer: Writer, feature: Feature, raws: list[Array], n_jobs: int) -> None:
-    """Fit the model that is to be switched in, and record what it has seen."""
-    state = writer.manifest.features[feature.name]
-    state.next_model = write_data(writer.folder, feature.fit(raws, n_jobs))
-    state.fitted_on = sum(raw.size > 0 for raw in raws)  # A picture without keypoints taught it nothing.
-    state.frozen, state.fitted_below = Extent.of(raws).is_full, writer.manifest.next_id
+def fit_next(
+    writer: Writer, samples: Sequence[tuple[Feature, list[Array]]], n_jobs: int
+) -> list[Sequence[Array]]:
+    """Fit the models that are to be switched in, and return the codes that came with each.
+
+    They are fitted side by side, since each has steps that use only one core.
+    """
+
+    def fit(which: slice) -> tuple[Arrays, Sequence[Array]]:
+        feature, raws = samples[which.start]
+        return feature.fit_encode(raws, n_jobs)
+
+    with serial_blas():
+        fitted = over_slices(fit, len(samples), n_jobs, 1) if samples else []
+    for (feature, raws), (model, _) in zip(samples, fitted, strict=True):
+        state = writer.manifest.features[feature.name]
+        state.next_model = write_data(writer.folder, model)
+        state.fitted_on = sum(raw.size > 0 for raw in raws)  # A picture without keypoints taught it nothing.
+        state.frozen, state.fitted_below = Extent.of(raws).is_full, writer.manifest.next_id
+    return [codes for _, codes in fitted]
 
 
 def next_codec(writer: Writer, name: str) -> Codec:
@@ -100,39 +117,75 @@ def drop_needless_raws(writer: Writer) -> None:
         writer.commit()
 
 
-def _encode_segment(feature: Feature, codec: Codec, segment: SegmentReader, control: Control) -> str:
-    raws = segment.raws(feature.name, np.arange(segment.size))
-    codes: list[Array] = []
+def _encode_segment(
+    feature: Feature, codec: Codec, segment: SegmentReader, known: dict[int, Array], control: Control
+) -> str:
+    codes, unknown = dict(known), [row for row in range(segment.size) if row not in known]
+    raws = segment.raws(feature.name, np.array(unknown)) if unknown else []
     for start in range(0, len(raws), _ENCODING_BATCH):
         control.keep_going()
-        codes += feature.encode(raws[start : start + _ENCODING_BATCH], codec.model)
-    return codec.write(codes)
+        batch = slice(start, start + _ENCODING_BATCH)
+        codes.update(zip(unknown[batch], feature.encode(raws[batch], codec.model), strict=True))
+    return codec.write([codes[row] for row in range(segment.size)])
+
+
+def _fit_to_stored(
+    writer: Writer, features: Sequence[Feature], n_jobs: int
+) -> dict[tuple[str, int], dict[int, Array]]:
+    """Fit models, and return the codes that came with them by feature and segment, then by row."""
+    readers, living = writer.segments(), writer.catalogue.living_rows()
+    samples, places = [], []
+    for feature in features:
+        rows = {
+            number: np.flatnonzero(living[readers.span(number)]) for number in _holders(writer, feature.name)
+        }
+        samples.append(
+            (
+                feature,
+                [raw for number, own in rows.items() for raw in readers[number].raws(feature.name, own)],
+            )
+        )
+        places.append([(number, row) for number, own in rows.items() for row in own.tolist()])
+    known: dict[tuple[str, int], dict[int, Array]] = defaultdict(dict)
+    for feature, own_places, codes in zip(features, places, fit_next(writer, samples, n_jobs), strict=True):
+        for (number, row), code in zip(own_places, codes, strict=False):
+            known[feature.name, number][row] = code
+    return known
 
 
 def fit_first(
-    writer: Writer, feature: Feature, workers: Workers, n_jobs: int, control: Control, progress: Progress
+    writer: Writer,
+    features: Sequence[Feature],
+    workers: Workers,
+    n_jobs: int,
+    control: Control,
+    progress: Progress,
 ) -> None:
-    """Fit a model to the stored raw arrays and encode them, resuming if an earlier run began to."""
-    name, readers = feature.name, writer.segments()
-    holders = {number: writer.manifest.segments[number] for number in _holders(writer, name)}
-    stage, n_steps = f"Learning {name}", len(holders) + 1
-    if writer.manifest.features[name].next_model is None:
-        progress(stage, 0, n_steps)
-        living, raws = writer.catalogue.living_rows(), []
-        for number in holders:
-            raws += readers[number].raws(name, np.flatnonzero(living[readers.span(number)]))
-        fit_next(writer, feature, raws, n_jobs)
-        del raws
-        writer.commit()
-
+    """Fit models to the stored raw arrays and encode those, resuming if an earlier run began to."""
+    manifest, readers = writer.manifest, writer.segments()
+    stage = f"Learning {', '.join(feature.name for feature in features)}"
+    progress(stage, 0, 1)
+    known = _fit_to_stored(
+        writer, [one for one in features if not manifest.features[one.name].next_model], n_jobs
+    )
+    writer.commit()
     tasks = {
-        number: workers.submit(_encode_segment, feature, next_codec(writer, name), readers[number], control)
-        for number, segment in holders.items()
-        if name not in segment.next_codes
+        (one.name, number): workers.submit(
+            _encode_segment,
+            one,
+            next_codec(writer, one.name),
+            readers[number],
+            known[one.name, number],
+            control,
+        )
+        for one in features
+        for number in _holders(writer, one.name)
+        if one.name not in manifest.segments[number].next_codes
     }
-    for done, (number, task) in enumerate(tasks.items(), n_steps - len(tasks) + 1):
-        holders[number].next_codes[name] = task.result()
-        progress(stage, done, n_steps)
+    for done, ((name, number), task) in enumerate(tasks.items(), 1):
+        manifest.segments[number].next_codes[name] = task.result()
+        progress(stage, done, len(tasks))
         writer.checkpoint()
-    switch(writer, name)
+    for feature in features:
+        switch(writer, feature.name)
     writer.commit()

@@ -1,7 +1,7 @@
 """Merging small segments, and reclaiming dead rows."""
 
+import itertools
 from collections import defaultdict
-from concurrent.futures import Future
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from cbir.work import Progress, Workers
 from etree.jit import Array
 from etree.threads import deferred_interrupt
 
-MAX_SEGMENT_ROWS = 16_384  # Bounds the memory of a merge; postings number rows in 16 bits.
+MAX_SEGMENT_ROWS = 65_536  # Merging their keypoints takes up to a gigabyte.
 _SIZE_RATIO = 4
 _TINY = 128  # Rewriting so few rows costs less than opening another segment.
 _MOST_DEAD = 0.25
@@ -60,15 +60,7 @@ def _merge_raws(name: str, parts: Parts, codec: Codec) -> str:
 def _merged(writer: Writer, like: Segment, parts: Parts, workers: Workers) -> Segment:
     codecs = {name: codec_of(writer.folder, state) for name, state in writer.manifest.features.items()}
     raws = {name: workers.submit(_merge_raws, name, parts, codecs[name]) for name in like.raws}
-    codes: dict[str, Future[str]] = {}
-    alone = None
-    for name in like.codes:
-        merges_alone = codecs[name].index_type.merges_alone
-        if merges_alone and alone:
-            alone.result()
-        codes[name] = workers.submit(_merge_codes, name, parts, codecs[name])
-        if merges_alone:
-            alone = codes[name]
+    codes = {name: workers.submit(_merge_codes, name, parts, codecs[name]) for name in like.codes}
     return Segment(
         sum(len(rows) for _, rows in parts),
         {name: task.result() for name, task in codes.items()},
@@ -113,7 +105,13 @@ def _next_merge(writer: Writer, only: Contents | None) -> list[int]:
         if only in (None, contents_of(segment)) and not segment.next_codes:
             alike[contents_of(segment)][number] = segment.size
     plans = (plan_merge(sizes, living, at_end=only is None) for sizes in alike.values())
-    return next(filter(None, plans), [])
+    outdated = (
+        [number]
+        for sizes in alike.values()
+        for number in sizes
+        if writer.manifest.segments[number].is_outdated
+    )
+    return next(filter(None, itertools.chain(plans, outdated)), [])
 
 
 def merge_segments(

@@ -144,10 +144,9 @@ class Pipeline:
         return [name for name in self._columns if is_due(self._writer, name, at_end)]
 
     def _fit(self, at_end: bool) -> None:
-        for name in self._due(at_end):
+        if features := [self._columns[name].extractor for name in self._due(at_end)]:
             self._writer.checkpoint()
-            feature = self._columns[name].extractor
-            fit_first(self._writer, feature, self._workers, self._n_jobs, self._control, self._progress)
+            fit_first(self._writer, features, self._workers, self._n_jobs, self._control, self._progress)
 
     def _submit(self) -> None:
         # Tasks shrink towards the end, so that all workers finish together.
@@ -185,7 +184,7 @@ class Pipeline:
         """Refuse vectors that cannot be compared with the stored ones, whatever the settings say."""
         for name, width in widths.items():
             if name not in self._widths:
-                stored = (one.index(name).width for one in self._writer.segments() if one.has_codes(name))
+                stored = (one.block(name).width for one in self._writer.segments() if one.has_codes(name))
                 self._widths[name] = next(stored, width)
             if width != self._widths[name]:
                 raise CbirError(

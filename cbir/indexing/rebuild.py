@@ -39,9 +39,9 @@ def _salvaged(folder: Path, own_features: OwnFeatures) -> Writer:
     """Open an index as far as it is whole. Labels find their pictures without a catalogue."""
     manifest = _salvaged_manifest(folder)
     try:
-        catalogue = load_catalogue(folder, manifest)
+        catalogue = load_catalogue(folder, manifest, verify=True)
     except StoreError:
-        manifest.catalogue, manifest.segments = None, []
+        manifest.catalogue, manifest.patch, manifest.segments = None, None, []
         catalogue = load_catalogue(folder, manifest)
     return Writer(folder, manifest, catalogue, own_features)
 

@@ -139,10 +139,9 @@ class Renewal:
             samples = self._sample(unfitted)
             if not all(samples.values()):
                 raise _UnreadableError("none gives a picture")
-            for feature in unfitted:
-                self._progress(f"Learning {feature.name}", 0, 1)
-                fit_next(self._writer, feature, samples.pop(feature.name), self._n_jobs)
-                self._progress(f"Learning {feature.name}", 1, 1)
+            self._progress(stage := f"Learning {', '.join(samples)}", 0, 1)
+            fit_next(self._writer, [(one, samples[one.name]) for one in unfitted], self._n_jobs)
+            self._progress(stage, 1, 1)
             self._writer.commit()
 
     def _due(self, segment: Segment) -> list[Feature]:

@@ -54,8 +54,11 @@ class Neighbours(NamedTuple):
         return edges.minimum(edges.T) + np.float32(_ONE_SIDED) * (edges + edges.T)
 
     def average(self, values: Array, reach: Array) -> Array:
-        """Average the nodes' rows of values, by the edges that the points would have if they were nodes."""
-        is_mutual = self.cosines >= reach[self.nodes]
+        """Average a vector of each neighbour, by the edges that the points would have if they were nodes.
+
+        `reach` is that of each neighbour.
+        """
+        is_mutual = self.cosines >= reach
         weights = self._strengths * np.where(is_mutual, 1 + 2 * _ONE_SIDED, _ONE_SIDED).astype(np.float32)
         weights /= weights.sum(axis=1, keepdims=True)
-        return np.asarray((weights[:, None] @ values[self.nodes].astype(np.float32))[:, 0])
+        return np.asarray((weights[:, None] @ values)[:, 0])

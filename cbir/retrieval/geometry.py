@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from cbir.features.keypoints import ANGLE, ANGLE_SCALE, PLACE_SCALE, SHRINK, SHRINK_SCALE, X, Y
-from cbir.images.load import Box
+from cbir.store.keypoints import FARTHEST_MATCH
 from etree.jit import Array, inner, kernel
 
 FEWEST_INLIERS = 8
@@ -110,22 +110,38 @@ def _consensus(pairs: Array, inliers: Array, affine: Array) -> int:
     return count if squares < area * (_MOST_STRETCH + 1 / _MOST_STRETCH) else 0
 
 
+@inner
+def _by_distance(matches: Array, ends: Array, order: Array) -> None:
+    """A counting sort."""
+    ends[:] = 0
+    for match in matches:
+        ends[match.distance + 1] += 1
+    for distance in range(1, len(ends)):
+        ends[distance] += ends[distance - 1]
+    for at, match in enumerate(matches):
+        order[ends[match.distance]] = at
+        ends[match.distance] += 1
+
+
 @kernel
-def _verify(matches: Array, order: Array, starts: Array) -> tuple[Array, Array]:
-    counts, affines = np.zeros(len(starts) - 1, np.int64), np.zeros((len(starts) - 1, 2, 3))
-    taken = np.zeros((2, 1 << 16), np.uint16)
-    pairs, inliers = np.empty((len(matches), 6)), np.empty(len(matches), np.bool_)
-    for slot in range(len(counts)):
-        n_pairs = _one_to_one(matches, order[starts[slot] : starts[slot + 1]], taken, slot + 1, pairs)
-        if n_pairs >= 3:
-            counts[slot] = _consensus(pairs[:n_pairs], inliers, affines[slot])
-    return counts, affines
-
-
 def verify(matches: Array, n_slots: int) -> tuple[Array, Array]:
-    """Return for each slot the number of inliers, and the (2, 3) map from the query into it."""
-    order = np.argsort(matches["slot"] << 8 | matches["distance"], kind="stable")
-    return _verify(matches, order, np.searchsorted(matches["slot"][order], np.arange(n_slots + 1)))
+    """Return for each pair of pictures its number of inliers, and the (2, 3) map from the query.
+
+    The matches of one pair lie together.
+    """
+    counts, affines = np.zeros(n_slots, np.int64), np.zeros((n_slots, 2, 3))
+    taken, ends = np.zeros((2, 1 << 16), np.uint16), np.empty(FARTHEST_MATCH + 2, np.int64)
+    pairs, inliers = np.empty((len(matches), 6)), np.empty(len(matches), np.bool_)
+    order, start = np.empty(len(matches), np.int64), 0
+    for end in range(1, len(matches) + 1):
+        slot = matches[start].pair
+        if end == len(matches) or matches[end].pair != slot:
+            _by_distance(matches[start:end], ends, order)
+            n_pairs = _one_to_one(matches[start:end], order[: end - start], taken, slot % 65535 + 1, pairs)
+            if n_pairs >= 3:
+                counts[slot] = _consensus(pairs[:n_pairs], inliers, affines[slot])
+            start = end
+    return counts, affines
 
 
 def corners(aspect: float) -> Array:
@@ -133,6 +149,7 @@ def corners(aspect: float) -> Array:
     return np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * [min(aspect, 1), min(1 / aspect, 1)]
 
 
-def outline(affine: Array, aspect: float, region: Box) -> Array:
-    """Return where the query's corners lie, in pixels of the picture whose `region` was indexed."""
-    return np.asarray((corners(aspect) @ affine[:, :2].T + affine[:, 2]) * max(region[2:]) + region[:2])
+def outlines(affines: Array, aspect: float, regions: Array) -> Array:
+    """Return where the query's corners lie in some pictures, in their pixels. `regions` were indexed."""
+    mapped = corners(aspect) @ affines[:, :, :2].mT + affines[:, None, :, 2]
+    return np.asarray(mapped * regions[:, 2:].max(axis=1)[:, None, None] + regions[:, None, :2])

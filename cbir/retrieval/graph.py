@@ -5,10 +5,13 @@ a short vector whose cosine to another says how much their neighbourhoods overla
 kind so come together even where they do not look alike, as long as a chain of lookalikes links them.
 
 Pictures that come later are attached to the graph, until they are so many that it is built anew.
+The very latest are attached apart from the others, so that adding one never costs much.
 """
 
+import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,8 +30,38 @@ from etree.threads import serial_blas
 _WIDTH = 64  # Of a place. Wider ones rank no better.
 _STEPS, _STAYING = 8, 0.2  # Longer walks blur kinds together.
 _MOST_CHANGE = 0.1  # The share of pictures that may have come or gone since the graph was built.
+_MOST_RECENT = 2000  # So many are attached in a fifth of a second.
 _FEWEST_PICTURES = 200  # With fewer, a walk of a few steps reaches them all.
 _SAMPLE, _CHUNK = 2048, 2048
+
+
+class _Part(NamedTuple):
+    """Nodes that were placed together, in the order of their identities."""
+
+    identities: Array
+    tree: TreeIndex
+    places: Array
+    reach: Array
+
+
+def _different(identities: Array) -> Array:
+    """Do what `np.unique` does, several times as fast."""
+    ordered = np.sort(identities)
+    return np.asarray(ordered[np.append(True, ordered[1:] != ordered[:-1])])
+
+
+def _lacking(identities: Array, known: Array) -> Array:
+    """Return those of some identities that are not among others. Both are in order."""
+    return np.asarray(identities[known.take(known.searchsorted(identities), mode="clip") != identities])
+
+
+def _gathered(parts: Sequence[Array], nodes: Array) -> Array:
+    """Index several arrays as if they were one, without joining them."""
+    values, start = parts[0].take(nodes, axis=0, mode="clip").astype(np.float32), 0
+    for earlier, part in itertools.pairwise(parts):
+        start += len(earlier)
+        values[nodes >= start] = part.take(nodes[nodes >= start] - start, axis=0, mode="clip")
+    return values
 
 
 def _signs(count: int) -> Array:
@@ -68,33 +101,41 @@ class Graph:
     ) -> None:
         self.snapshot, self._n_jobs, self._progress = snapshot, n_jobs, progress
         self.columns: Sequence[Column] = snapshot.dense_or_thumbnails(snapshot.choose(None))
-        present = np.flatnonzero(snapshot.present)
-        identities, first, content = np.unique(
-            snapshot.identities(present), return_index=True, return_inverse=True
-        )
-        rows, key = present[first], cache_key([column.provenance for column in self.columns])
+        self._parts: list[_Part] = []
+        left = _different(snapshot.identities(np.flatnonzero(snapshot.present)))
+        key = cache_key([column.provenance for column in self.columns])
 
         def is_current(arrays: Arrays) -> bool:
-            changes = np.setxor1d(identities, arrays["identities"], assume_unique=True)
-            return len(changes) <= _MOST_CHANGE * len(identities)
+            n_new = len(_lacking(left, arrays["identities"]))
+            n_gone = len(arrays["identities"]) - (len(left) - n_new)
+            return n_new + n_gone <= _MOST_CHANGE * len(left)
 
-        built = cache.get("graph", key, lambda: self._build(identities, rows), is_current)
+        def has_most(arrays: Arrays) -> bool:
+            return len(_lacking(left, arrays["identities"])) <= _MOST_RECENT
+
+        built = cache.get("graph", key, lambda: self._build(left), is_current, kept=1)
         self.key = cache_key(key, built["identities"])  # Places under one key can be compared.
-        self._layout, parts = group_of("layout", built), [built]
-        self._indexes = [TreeIndex.from_arrays(group_of("index", built))]
-        self._places, self._reach = built["places"], built["reach"]
-        nodes = built["identities"].searchsorted(identities)
-        is_new = built["identities"].take(nodes, mode="clip") != identities
-        if is_new.any():
-            key = cache_key(self.key, identities[is_new])
-            parts.append(cache.get("attached", key, lambda: self._attach(identities[is_new], rows[is_new])))
-            nodes[is_new] = len(self._places) + np.arange(np.count_nonzero(is_new))
-            self._indexes.append(TreeIndex.from_arrays(group_of("index", parts[1])))
-            self._places, self._reach = (
-                np.concatenate([one[name] for one in parts]) for name in ("places", "reach")
+        self._layout, left = group_of("layout", built), self._add(built, left, cache)
+        key = self.key
+        if len(left) > _MOST_RECENT:
+            attached = cache.get("attached", key, lambda: self._attach(left), has_most, kept=1)
+            key, left = cache_key(key, attached["identities"]), self._add(attached, left, cache)
+        if len(left):
+            self._add(
+                cache.get("recent", cache_key(key, left), lambda: self._attach(left), kept=1), left, cache
             )
-        self._node_of_row = np.zeros(len(snapshot.present), np.int64)
-        self._node_of_row[present] = nodes[content]
+
+    def _add(self, arrays: Arrays, identities: Array, cache: Cache) -> Array:
+        """Take on more nodes, and return the identities that they lack."""
+        with cache.interpreting():
+            index = TreeIndex.from_arrays(group_of("index", arrays))
+        self._parts.append(_Part(arrays["identities"], index, arrays["places"], arrays["reach"]))
+        return _lacking(identities, arrays["identities"])
+
+    def _rows_of(self, identities: Array) -> Array:
+        """Return a present row for each of some identities."""
+        rows = np.flatnonzero(self.snapshot.present)
+        return self.snapshot.different(rows[np.isin(self.snapshot.identities(rows), identities)])
 
     def _points(self, codes: Codes) -> Array:
         return reduced(joined(self.columns, codes, group_of("joining", self._layout)), self._layout)
@@ -109,7 +150,8 @@ class Graph:
         points[order] = np.concatenate(list(found))
         return points, TreeIndex.build(points, n_jobs=self._n_jobs, storage="int8")
 
-    def _build(self, identities: Array, rows: Array) -> Arrays:
+    def _build(self, identities: Array) -> Arrays:
+        rows = self._rows_of(identities)
         with serial_blas():
             sample = fit_joining(self.columns, stored_codes(self.columns, rows[:_SAMPLE]))
             self._layout = fit_reduction(sample.vectors) | prefixed("joining", sample.recipe)
@@ -119,33 +161,51 @@ class Graph:
             "layout", self._layout
         )
 
-    def _attach(self, identities: Array, rows: Array) -> Arrays:
+    def _attach(self, identities: Array) -> Arrays:
         """Diffuse with the old places held fixed. Newcomers of a new kind settle on a place of their own."""
-        points, index = self._index(rows)
-        found = _nearest(points, [*self._indexes, index], self._n_jobs, N_NEIGHBOURS + 1)
-        neighbours, start = Neighbours(found.cosines[:, 1:], found.nodes[:, 1:]), len(self._places)
-        places = np.concatenate([self._places, unit_length(_signs(len(rows)))], dtype=np.float32)
-        reach = np.concatenate([self._reach, neighbours.reach])
+        points, index = self._index(self._rows_of(identities))
+        found = _nearest(
+            points, [*(part.tree for part in self._parts), index], self._n_jobs, N_NEIGHBOURS + 1
+        )
+        neighbours = Neighbours(found.cosines[:, 1:], found.nodes[:, 1:])
+        own = _Part(identities, index, unit_length(_signs(len(points))), neighbours.reach)
+        parts = [*self._parts, own]
+        reach = _gathered([part.reach for part in parts], neighbours.nodes)
         for _ in range(_STEPS):
-            moved = _STAYING * places[start:] + (1 - _STAYING) * neighbours.average(places, reach)
-            places[start:] = unit_length(moved)
-        return _arrays(identities, index, neighbours, places[start:])
+            around = neighbours.average(_gathered([part.places for part in parts], neighbours.nodes), reach)
+            own.places[:] = unit_length(_STAYING * own.places + (1 - _STAYING) * around)
+        return _arrays(identities, index, neighbours, own.places)
+
+    def _of_rows(self, rows: Array, read: Callable[[_Part, Array], Array]) -> Array:
+        """Read a vector for each present row, from the part that has its node."""
+        identities = self.snapshot.identities(rows)
+        first, *others = self._parts
+        vectors = read(first, first.identities.searchsorted(identities).clip(max=len(first.identities) - 1))
+        for part in others:
+            nodes = part.identities.searchsorted(identities)
+            is_there = part.identities.take(nodes, mode="clip") == identities
+            vectors[is_there] = read(part, nodes[is_there])
+        return vectors
 
     def points(self, rows: Array) -> Array:
         """Return some present rows' features, joined into short vectors of length 1."""
-        nodes, n_built = self._node_of_row[rows], len(self._indexes[0])
-        points = np.empty((len(rows), self._indexes[0].n_dimensions), np.float32)
-        points[nodes < n_built] = self._indexes[0].vectors(nodes[nodes < n_built])
-        points[nodes >= n_built] = self._indexes[-1].vectors(nodes[nodes >= n_built] - n_built)
-        return unit_length(points)
+        return unit_length(self._of_rows(rows, lambda part, nodes: part.tree.vectors(nodes)))
 
     def places(self, rows: Array) -> Array:
         """Return some present rows' places."""
-        return np.asarray(self._places[self._node_of_row[rows]], np.float32)
+        return self._of_rows(rows, lambda part, nodes: part.places[nodes].astype(np.float32))
+
+    def overlaps(self, places: Array, rows: Array) -> Array:
+        """Return the cosine of each place to those of the present rows in its line of `rows`."""
+        return np.asarray((self.places(rows) @ places[:, :, None])[..., 0])
 
     def place(self, codes: Codes) -> Array:
         """Place any pictures by their neighbours."""
-        return unit_length(_nearest(self._points(codes), self._indexes, 1).average(self._places, self._reach))
+        found = _nearest(self._points(codes), [part.tree for part in self._parts], 1)
+        places = _gathered([part.places for part in self._parts], found.nodes)
+        return unit_length(
+            found.average(places, _gathered([part.reach for part in self._parts], found.nodes))
+        )
 
 
 class Graphs:

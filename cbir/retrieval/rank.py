@@ -1,9 +1,8 @@
 """Ranking: the store's candidates are fused, and the best are verified."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,13 +10,13 @@ from cbir.retrieval.fusion import standardise, weights_of
 from cbir.retrieval.geometry import FEWEST_INLIERS, verify
 from cbir.retrieval.graph import Graph
 from cbir.retrieval.query import Query, query_codes
-from cbir.store.candidates import Lookup, find_candidates
+from cbir.store.candidates import NO_ROW, Lookup, find_candidates
 from cbir.store.columns import Column, with_keypoints
 from cbir.store.snapshot import Snapshot
 from cbir.work import Workers
 from etree.jit import Array
 
-_FEWEST_CANDIDATES = 64  # From each column and segment.
+FEWEST_CANDIDATES = 64  # From each finder.
 VERIFIED = 24  # Of the best rows overall, and as many of the best by keypoints alone.
 _CHANCE_INLIERS = 4  # Unrelated pictures reach this many.
 _INLIER_WEIGHT = 0.5
@@ -58,6 +57,20 @@ class Ranking(NamedTuple):
         return self.take(np.argsort(self.rows))
 
 
+class _Verdicts(NamedTuple):
+    """What verification found. The last verdict is empty, for the candidates that were not checked."""
+
+    numbers: Array  # Of each candidate's verdict.
+    inliers: Array
+    affines: Array
+
+
+def _own(queries: Sequence[Query], rows: Array) -> Array:
+    """Mask the candidates that are their query's own picture."""
+    own = np.concatenate([query.own_rows + (number << 32) for number, query in enumerate(queries)])
+    return np.isin(rows + (np.arange(len(rows))[:, None] << 32), own, kind="sort")
+
+
 @dataclass(frozen=True)
 class Ranker:
     """A way to rank a snapshot's rows."""
@@ -69,6 +82,7 @@ class Ranker:
     include_self: bool = False
     cluster: Workers | None = None
     verify: bool = True
+    n_candidates: int = FEWEST_CANDIDATES
     n_verified: int = VERIFIED
     thorough: bool = True  # See `Column.as_queries`.
     graph: Graph | None = None
@@ -85,69 +99,63 @@ class Ranker:
 
     def rank(self, queries: Sequence[Query], k: int, allow: Array) -> list[Ranking]:
         """Return each query's best min(k, eligible) rows among the present ones that are allowed."""
-        if not self.snapshot.searched or not queries:
+        if not len(self.snapshot.sample) or not queries:
             nothing = Ranking.unverified(np.empty(0, np.int64), np.empty((0, len(self.columns))))
             return [nothing] * len(queries)
-        prepared = {
-            column.name: column.as_queries([query.codes[column.name] for query in queries], self.thorough)
-            for column in self.columns
-        }
-        count = max(k, _FEWEST_CANDIDATES) + max(len(query.own_rows) for query in queries)
-        lookup = Lookup(prepared, count, self.exact, self.tfidf)
-        found = find_candidates(self.snapshot, lookup, allow, self.cluster)
+        thorough = self.thorough and not self.tfidf
+        codes = query_codes(queries, self.columns)
+        asked = {column.name: column.as_queries(codes[column.name], thorough) for column in self.columns}
+        count = max(k, self.n_candidates) + max(len(query.own_rows) for query in queries)
+        lookup = Lookup(asked, len(queries), count, self.exact, self.tfidf)
+        rows, scores, sample_scores = find_candidates(self.snapshot, lookup, allow, self.cluster)
         floors = [column.floor for column in self.columns]
-        parts = standardise(found.scores, found.sample_scores, floors) * weights_of(self.columns)
-        rankings = list(map(self._fused, queries, found.rows, parts))
+        parts = standardise(scores, sample_scores, floors) * weights_of(self.columns)
+        is_own = _own(queries, rows)
+        is_eligible = (rows != NO_ROW) & (self.include_self | ~is_own)
+        verdicts = _Verdicts(np.zeros(rows.shape, np.int32), np.zeros(1, np.int64), np.zeros((1, 2, 3)))
         if (local := with_keypoints(self.columns)) and self.verify and not self.tfidf:
-            rankings = self._verified(rankings, local, prepared[local.name])
+            verdicts = self._verify(local, asked[local.name], rows, parts, is_eligible)
         if graph := self.graph_in_use:
-            places = graph.place(query_codes(queries, graph.columns))
-            rankings = list(map(functools.partial(self._with_graph, graph), queries, places, rankings))
-        return [ranking.take(slice(k)) for ranking in rankings]
+            self._add_graph(graph, graph.place(codes), rows, parts, is_own)
+        fused = parts.sum(axis=2)
+        # Among equals, the query's own picture comes first.
+        orders = np.lexsort((~is_own, np.where(is_eligible, -fused, np.inf)), axis=1)
+        rankings = []
+        for query, n_eligible in enumerate(is_eligible.sum(axis=1).tolist()):
+            best = query, orders[query, : min(k, n_eligible)]
+            checks = verdicts.numbers[best]
+            rankings.append(
+                Ranking(
+                    rows[best], fused[best], parts[best], verdicts.inliers[checks], verdicts.affines[checks]
+                )
+            )
+        return rankings
 
     def score(self, queries: Sequence[Query], rows: Array) -> list[Ranking]:
         """Score each of these present rows for each query, in ascending order of the rows."""
         ranker = replace(self, exact=True, include_self=True)
         return [one.by_row() for one in ranker.rank(queries, len(rows), self.snapshot.mask(rows))]
 
-    def _with_graph(self, graph: Graph, query: Query, place: Array, ranking: Ranking) -> Ranking:
-        """Raise the rows that share the query's neighbourhood."""
-        overlaps = graph.places(ranking.rows) @ place
+    def _add_graph(self, graph: Graph, places: Array, rows: Array, parts: Array, is_own: Array) -> None:
+        """Raise the rows that share their query's neighbourhood."""
+        overlaps = graph.overlaps(places, np.where(rows == NO_ROW, self.snapshot.sample[0], rows))
         if local := with_keypoints(self.columns):  # Another view of an object may lie in other surroundings.
-            evidence = ranking.parts[:, self.columns.index(local)]
-            overlaps = np.maximum(overlaps, (evidence / _SAME_OBJECT).clip(0, 1))
-        overlaps[np.isin(ranking.rows, query.own_rows)] = 1
-        bonus = _GRAPH_WEIGHT * overlaps
-        parts = ranking.parts + bonus[:, None] * self.graph_credits(graph)
-        return ranking._replace(fused=ranking.fused + bonus, parts=parts).best()
+            overlaps = np.maximum(overlaps, (parts[..., self.columns.index(local)] / _SAME_OBJECT).clip(0, 1))
+        overlaps[is_own] = 1
+        parts += _GRAPH_WEIGHT * overlaps[..., None] * self.graph_credits(graph)
 
-    def _fused(self, query: Query, candidates: Array, parts: Array) -> Ranking:
-        """Order the different candidates. The query's own picture, if it counts, comes first."""
-        rows, first = np.unique(candidates, return_index=True)
-        is_other = ~np.isin(rows, query.own_rows)
-        if not self.include_self:
-            rows, first, is_other = rows[is_other], first[is_other], is_other[is_other]
-        ranking = Ranking.unverified(rows, parts[first])
-        return ranking.take(np.lexsort((is_other, -ranking.fused)))
-
-    def _verified(self, rankings: list[Ranking], column: Column, queries: Sequence[Array]) -> list[Ranking]:
+    def _verify(self, column: Column, asked: Any, rows: Array, parts: Array, is_eligible: Array) -> _Verdicts:
         """Check the geometry of the best rows, and add the evidence to their scores."""
-        part = self.columns.index(column)
-        shortlists = [
-            np.union1d(
-                np.arange(len(one.rows))[: self.n_verified],
-                np.argsort(-one.parts[:, part])[: self.n_verified],
-            )
-            for one in rankings
-        ]
-        rows = [ranking.rows[places] for ranking, places in zip(rankings, shortlists, strict=True)]
-        verdicts = column.match(queries, rows, verify, self.cluster)
-        for ranking, shortlist, runs in zip(rankings, shortlists, verdicts, strict=True):
-            for places, (inliers, affines) in runs:
-                at = shortlist[places]
-                bonus = _INLIER_WEIGHT * np.sqrt(np.maximum(inliers - _CHANCE_INLIERS, 0))
-                ranking.fused[at] += bonus
-                ranking.parts[at, part] += bonus
-                ranking.inliers[at] = np.where(inliers >= FEWEST_INLIERS, inliers, 0)
-                ranking.affines[at] = affines
-        return [ranking.best() for ranking in rankings]
+        part, is_checked = self.columns.index(column), np.zeros(rows.shape, bool)
+        for scores in (parts.sum(axis=2), parts[..., part]):
+            best = np.argsort(np.where(is_eligible, -scores, np.inf), axis=1)[:, : self.n_verified]
+            np.put_along_axis(is_checked, best, True, axis=1)
+        is_checked &= is_eligible
+        askers = np.nonzero(is_checked)[0].copy()
+        inliers, affines = verify(
+            column.matches(asked, askers, rows[is_checked], self.cluster), len(askers) + 1
+        )
+        parts[is_checked, part] += _INLIER_WEIGHT * np.sqrt(np.maximum(inliers[:-1] - _CHANCE_INLIERS, 0))
+        numbers = np.full(rows.shape, -1, np.int32)
+        numbers[is_checked] = np.arange(len(askers))
+        return _Verdicts(numbers, np.where(inliers >= FEWEST_INLIERS, inliers, 0), affines)

@@ -10,7 +10,7 @@ from cbir.errors import CbirError, UsageError, checked
 from cbir.images.load import Source
 from cbir.retrieval.feedback import rank_with_feedback
 from cbir.retrieval.fusion import squash
-from cbir.retrieval.geometry import outline
+from cbir.retrieval.geometry import outlines
 from cbir.retrieval.graph import Graphs
 from cbir.retrieval.query import Item, Query, describe, typical_of
 from cbir.retrieval.rank import VERIFIED, Ranker, Ranking
@@ -120,14 +120,16 @@ class Search:
             ranking.rows,
             squash(ranking.fused).round(6),
             shares=[dict(zip(names, own, strict=True)) for own in shares],
-            matches=[self._match(query, ranking, at) for at in range(len(ranking.rows))],
+            matches=self._matches(query, ranking),
         )
 
-    def _match(self, query: Query, ranking: Ranking, at: int) -> Match | None:
-        if not ranking.inliers[at]:
-            return None
-        file = self._snapshot.file(ranking.rows[at])
-        corners = outline(ranking.affines[at], query.aspect, file.region)
-        inside = np.rint(corners.clip(0, file.size)).astype(int)
-        box = (*inside.min(axis=0).tolist(), *np.ptp(inside, axis=0).tolist())
-        return Match(int(ranking.inliers[at]), box, corners.round(1).tolist())
+    def _matches(self, query: Query, ranking: Ranking) -> list[Match | None]:
+        matches: list[Match | None] = [None] * len(ranking.rows)
+        if len(verified := np.flatnonzero(ranking.inliers)):
+            sizes, regions = self._snapshot.catalogue.frames(ranking.rows[verified])
+            corners = outlines(ranking.affines[verified], query.aspect, regions)
+            inside = np.rint(corners.clip(0, sizes[:, None])).astype(int)
+            boxes = np.hstack([inside.min(axis=1), np.ptp(inside, axis=1)]).tolist()
+            for at, box, outline in zip(verified.tolist(), boxes, corners.round(1).tolist(), strict=True):
+                matches[at] = Match(int(ranking.inliers[at]), tuple(box), outline)
+        return matches

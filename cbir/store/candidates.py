@@ -1,7 +1,7 @@
-"""Gathering a query's candidates from every segment, each scored under every column."""
+"""Gathering the rows that each column proposes for a query, and scoring them under every column."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,52 +10,58 @@ from cbir.store.snapshot import Snapshot
 from cbir.work import Workers
 from etree.jit import Array
 
+NO_ROW = -1
+
 
 class Lookup(NamedTuple):
-    """What is asked of each segment."""
+    """What is asked of the columns."""
 
-    queries: Mapping[str, Sequence[Array]]  # By column, from `Column.as_queries`.
+    asked: Mapping[str, Any]  # By column, from `Column.as_queries`.
+    n_queries: int
     per_column: int  # How many candidates each column offers.
     exact: bool = False  # Every allowed row is a candidate.
     tfidf: bool = False  # Visual words are compared as histograms.
 
 
 class Candidates(NamedTuple):
-    """Rows for each query, with repeats, and similarities under each column."""
+    """Different rows for each query, with `NO_ROW` among them, and similarities under each column."""
 
     rows: Array  # (n_queries, n_rows)
     scores: Array  # (n_queries, n_rows, n_columns)
     sample_scores: Array  # (n_queries, n_sample_rows, n_columns): to `Snapshot.sample`
 
 
-def _search_segment(segment: SegmentReader, lookup: Lookup, allow: Array, sample: Array) -> Candidates:
-    allowed = int(np.count_nonzero(allow))
-    # With no row allowed, the sample still has to be scored.
-    count, searched = (min(lookup.per_column, allowed), allow) if allowed else (1, ~allow)
-    found = [
-        segment.index(name).search(codes, count, searched, lookup.exact, lookup.tfidf)
-        for name, codes in lookup.queries.items()
+def _score_pairs(segment: SegmentReader, lookup: Lookup, askers: Array, rows: Array) -> list[Array]:
+    return [
+        segment.block(name).scores(asked, askers, rows, lookup.tfidf) for name, asked in lookup.asked.items()
     ]
-    rows = np.hstack([best for best, _ in found])
-    if lookup.exact or not allowed:  # The best fused row need not be among any one column's best.
-        rows = np.tile(np.flatnonzero(allow), (len(rows), 1))
-    both = np.hstack([rows, np.tile(sample, (len(rows), 1))])
-    scores = np.stack([score(both) for _, score in found], axis=2)
-    return Candidates(rows, scores[:, : rows.shape[1]], scores[:, rows.shape[1] :])
+
+
+def _proposed(snapshot: Snapshot, lookup: Lookup, allow: Array) -> Array:
+    if lookup.exact:  # The best fused row need not be among any one column's best.
+        return np.tile(np.flatnonzero(allow), (lookup.n_queries, 1))
+    found = [
+        snapshot.columns[name].propose(asked, lookup.n_queries, lookup.per_column, allow, lookup.tfidf)
+        for name, asked in lookup.asked.items()
+    ]
+    rows = np.sort(np.hstack(found), axis=1)
+    rows[:, 1:][rows[:, 1:] == rows[:, :-1]] = NO_ROW
+    return rows
 
 
 def find_candidates(
     snapshot: Snapshot, lookup: Lookup, allow: Array, cluster: Workers | None = None
 ) -> Candidates:
     """Search the present rows that are allowed. The snapshot must have some present row."""
-    segments, allow = snapshot.segments, allow & snapshot.present
-    calls = {
-        number: (lookup, allow[segments.span(number)], sample) for number, sample in snapshot.searched.items()
-    }
-    found = segments.run(_search_segment, calls, cluster)
-    rows = [part.rows + segments.span(number).start for number, part in zip(calls, found, strict=True)]
-    return Candidates(
-        np.hstack(rows),
-        np.hstack([part.scores for part in found]),
-        np.hstack([part.sample_scores for part in found]),
-    )
+    rows = _proposed(snapshot, lookup, allow & snapshot.present)
+    both = np.hstack([rows, np.tile(snapshot.sample, (len(rows), 1))])
+    pairs = np.flatnonzero(both != NO_ROW)
+    parts = [
+        (number, pairs[places], local) for number, places, local in snapshot.segments.split(both.flat[pairs])
+    ]
+    calls = {number: (lookup, own // both.shape[1], local) for number, own, local in parts}
+    scores = np.zeros((len(lookup.asked), both.size), np.float32)
+    for (_, own, _), found in zip(parts, snapshot.segments.run(_score_pairs, calls, cluster), strict=True):
+        scores[:, own] = found
+    scores = scores.T.reshape(*both.shape, -1)
+    return Candidates(rows, scores[:, : rows.shape[1]], scores[:, rows.shape[1] :])

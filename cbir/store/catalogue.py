@@ -1,6 +1,5 @@
 """The catalogue: every file that the index knows, and which of them owns each row."""
 
-import bisect
 import functools
 import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -10,11 +9,11 @@ from typing import Self
 import numpy as np
 
 from cbir.images.files import Hash, Stamp
-from cbir.images.quality import Quality
 from cbir.images.walk import SEPARATOR
 from cbir.store import format1
-from cbir.store.files import DATASETS, RECORD, File, State, clock_seconds
-from cbir.store.strings import pack_paths, pack_texts, unpack_paths, unpack_texts
+from cbir.store.files import FRAME_FIELDS, RECORD, File, State, clock_seconds
+from cbir.store.paths import Paths
+from cbir.store.strings import pack_texts, unpack_texts
 from etree.arrayfile import Arrays, expect
 from etree.jit import Array
 
@@ -40,7 +39,7 @@ class Catalogue:
 
     def __init__(self) -> None:
         self._records = np.zeros(0, RECORD)
-        self._paths: list[bytes] = []
+        self._paths = Paths.of([])
         self._reasons: dict[int, str] = {}  # Why a file was skipped, by id.
         self._former = np.zeros((0, 3), np.int64)  # (id, hash) of what edited files used to hold.
         self._moves: list[Mapping[bytes, bytes]] = []  # Applied since it was read.
@@ -54,12 +53,18 @@ class Catalogue:
     def _ids(self) -> Array:
         return np.ascontiguousarray(self._records["id"])
 
+    @functools.cached_property
+    def _position_of_id(self) -> Array:
+        positions = np.zeros(self._ids.max(initial=0) + 1, np.int64)
+        positions[self._ids] = np.arange(len(self._ids))
+        return positions
+
     def _positions(self, ids: Ids) -> Array:
-        return np.searchsorted(self._ids, np.asarray(ids, np.int64))
+        return self._position_of_id.take(np.asarray(ids, np.int64), mode="clip")
 
     def file(self, file_id: int) -> File:
         """Return one file's record."""
-        position = self._ids.searchsorted(file_id)
+        position = self._position_of_id[file_id]
         return File.from_record(self._records[position].item(), self._paths[position])
 
     def files(self, ids: Ids) -> list[File]:
@@ -68,7 +73,7 @@ class Catalogue:
 
     def paths(self, ids: Ids) -> list[bytes]:
         """Return some files' paths."""
-        return [self._paths[position] for position in self._positions(ids).tolist()]
+        return self._paths.take(self._positions(ids))
 
     def ids(
         self,
@@ -78,7 +83,7 @@ class Catalogue:
         is_new: bool | None = None,
     ) -> Array:
         """Return the ids of all files, or of those in one of some states and with these flags."""
-        mask = np.full(len(self._paths), not states)
+        mask = np.full(len(self._records), not states)
         for state in states:
             mask |= self._records["state"] == state.value
         for name, wanted in (("missing", missing), ("surveyed", surveyed), ("is_new", is_new)):
@@ -93,11 +98,19 @@ class Catalogue:
     @functools.cached_property
     def holders(self) -> Mapping[bytes, int]:
         """The id of the file that has each path. A missing file gives way to a present one."""
-        holders = dict(zip(self._paths, self._ids.tolist(), strict=True))
+        holders = dict(zip(self._paths.listed, self._ids.tolist(), strict=True))
         if len(holders) < len(self._paths):
             present = self.ids(missing=False)
             holders.update(zip(self.paths(present), present.tolist(), strict=True))
         return holders
+
+    def holder(self, path: bytes) -> int | None:
+        """Return the id of the file that has one path, which is quicker than listing all `holders`."""
+        if "holders" in self.__dict__:
+            return self.holders.get(path)
+        positions = self._paths.starting_with(path + b"\0").tolist()
+        present = [position for position in positions if not self._records["missing"][position]]
+        return int(self._ids[(present or positions)[-1]]) if positions else None
 
     def displaced(self, ids: Ids) -> list[int]:
         """Return those of the files whose path another has taken."""
@@ -107,16 +120,9 @@ class Catalogue:
             id_ for id_, path in zip(missing, self.paths(missing), strict=True) if self.holders[path] != id_
         ]
 
-    @functools.cached_property
-    def _alphabetical(self) -> tuple[list[bytes], Array]:
-        order = sorted(range(len(self._paths)), key=self._paths.__getitem__)
-        return [self._paths[position] for position in order], self._ids[order]
-
     def under(self, root: bytes) -> Array:
         """Return the ids of the files that a path is, or holds if it ends in a separator."""
-        paths, ids = self._alphabetical
-        beyond = root[:-1] + bytes([root[-1] + 1]) if root.endswith(SEPARATOR) else root + b"\0"
-        return ids[bisect.bisect_left(paths, root) : bisect.bisect_left(paths, beyond)]
+        return self._ids[self._paths.starting_with(root if root.endswith(SEPARATOR) else root + b"\0")]
 
     def compare(self, found: Mapping[bytes, Stamp]) -> tuple[list[int], dict[bytes, Stamp]]:
         """Split a scan into the ids of the files that are as recorded, and the other paths."""
@@ -144,7 +150,7 @@ class Catalogue:
     def fingerprints(self, ids: Ids) -> Array:
         """Return each file's fingerprint as three numbers."""
         positions = self._positions(ids)
-        return np.stack([self._records[name][positions] for name in ("hash0", "hash1", "pixels")], axis=1)
+        return np.array([self._records[name][positions] for name in ("hash0", "hash1", "pixels")]).T.copy()
 
     def resembling(self, fingerprints: Array) -> Array:
         """Return the ids of the files that share bytes or pixels with some fingerprints, or once did."""
@@ -195,24 +201,30 @@ class Catalogue:
         """Return how far into their videos some rows are; NaN for an image."""
         return self._times[rows]
 
-    def contents(self, rows: Array) -> Array:
-        """Return three numbers a row, which are equal just for one frame of identical files."""
-        positions = self._positions(self.owners[rows])
-        hashes = (self._records[name][positions] for name in ("hash0", "hash1"))
-        return np.column_stack([*hashes, self._times[rows].view(np.int64)])
+    def frames(self, rows: Array) -> tuple[Array, Array]:
+        """Return the size of each row's picture, and the region of it that was indexed."""
+        records = self._records[self._positions(self.owners[rows])]
+        numbers = np.stack([records[name] for name in FRAME_FIELDS], axis=1)
+        return numbers[:, :2], numbers[:, 2:]
+
+    def row_hashes(self) -> Array:
+        """Return the first half of the hash of each row's file."""
+        if not len(self._records):
+            return np.zeros(len(self.owners), np.int64)
+        return np.ascontiguousarray(self._records["hash0"])[self._positions(self.owners)]
 
     # Changes
 
     def _forget_lookups(self) -> None:
-        for name in ("_ids", "holders", "_alphabetical"):
+        for name in ("_ids", "_position_of_id", "holders"):
             self.__dict__.pop(name, None)
 
     def append(self, files: Sequence[File]) -> None:
         """Add files, whose ids are above all others."""
         if files:
             added = np.array([file.to_record() for file in files], RECORD)
-            self._records = np.concatenate([self._records, added], dtype=RECORD)
-            self._paths = self._paths + [file.path for file in files]
+            self._records = np.concatenate([self._records.view(np.uint8), added.view(np.uint8)]).view(RECORD)
+            self._paths = self._paths.extended(file.path for file in files)
             self._forget_lookups()
 
     def put(self, files: Sequence[File]) -> None:
@@ -221,10 +233,10 @@ class Catalogue:
         records = np.array([file.to_record() for file in files], RECORD)
         is_rearranged = (self._records["missing"][positions] != records["missing"]).any()
         self._records[positions] = records
-        for position, file in zip(positions.tolist(), files, strict=True):
-            is_rearranged |= self._paths[position] != file.path
-            self._paths[position] = file.path
-        if is_rearranged:
+        placed = zip(positions.tolist(), self._paths.take(positions), files, strict=True)
+        if moved := {position: file.path for position, old, file in placed if file.path != old}:
+            self._paths = self._paths.replaced(moved)
+        if is_rearranged or moved:
             self._forget_lookups()
 
     def set_reason(self, file_id: int, reason: str | None) -> None:
@@ -246,11 +258,13 @@ class Catalogue:
 
     def relocate(self, moves: Mapping[bytes, bytes]) -> None:
         """Change the beginnings of paths. Of two roots that hold a file, the later one decides."""
-        paths = list(self._paths)
-        for old, new in moves.items():
-            for position in self._positions(self.under(old)).tolist():
-                paths[position] = new + self._paths[position][len(old) :]
-        self._paths = paths
+        self._paths = self._paths.replaced(
+            {
+                position: new + self._paths[position][len(old) :]
+                for old, new in moves.items()
+                for position in self._positions(self.under(old)).tolist()
+            }
+        )
         self._moves.append(moves)
         self._forget_lookups()
 
@@ -296,7 +310,7 @@ class Catalogue:
         for file_id in self._ids[~stays].tolist():
             self._reasons.pop(file_id, None)
         self._records = self._records[stays]
-        self._paths = [self._paths[position] for position in np.flatnonzero(stays).tolist()]
+        self._paths = self._paths.kept(stays)
         self._former = self._former[~np.isin(self._former[:, 0], ids)]
         self._forget_lookups()
 
@@ -312,7 +326,7 @@ class Catalogue:
     def unread_copy(self) -> Self:
         """Return the same files with no rows, all waiting to be read."""
         copy = type(self)()
-        copy._records, copy._paths, copy._former = self._records.copy(), list(self._paths), self._former
+        copy._records, copy._paths, copy._former = self._records.copy(), self._paths, self._former
         copy._records["state"] = State.PENDING
         copy._moves, copy.began_in_format1 = list(self._moves), self.began_in_format1
         return copy
@@ -321,13 +335,10 @@ class Catalogue:
 
     def to_arrays(self) -> Arrays:
         """Flatten for a file."""
-        arrays = {"owners": self.owners, "times": self._times, "former": self._former}
+        arrays: Arrays = {"owners": self.owners, "times": self._times, "former": self._former}
         arrays["began_in_format1"] = np.array([self.began_in_format1], np.uint8)
-        for dataset, (dtype, *names) in DATASETS.items():
-            columns = np.stack([self._records[name] for name in names], axis=1)
-            columns = columns.view(np.uint8) if dtype == "?" else columns
-            arrays[f"files/{dataset}"] = columns if len(names) > 1 else columns[:, 0]
-        return arrays | {"paths": pack_paths(self._paths)} | pack_texts("reasons", self._reasons)
+        arrays["records"] = self._records.view(np.uint8).reshape(-1, RECORD.itemsize)
+        return arrays | {"paths": self._paths.octets} | pack_texts("reasons", self._reasons)
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, n_rows: int, version: int) -> Self:
@@ -338,15 +349,13 @@ class Catalogue:
         expect(arrays["times"], np.float64, n_rows)
         expect(arrays["former"], np.int64, len(arrays["former"]), 3)
         catalogue = cls()
-        catalogue._paths, catalogue._reasons = unpack_paths(arrays["paths"]), unpack_texts("reasons", arrays)
-        catalogue._records = np.zeros(len(catalogue._paths), RECORD)
-        if "files/quality" not in arrays:
-            arrays = arrays | {"files/quality": np.tile(Quality(), len(catalogue._paths))}
-        for dataset, (_, *names) in DATASETS.items():
-            columns = arrays[f"files/{dataset}"].reshape(len(catalogue._paths), len(names))
-            for name, column in zip(names, columns.T, strict=True):
-                catalogue._records[name] = column
-        catalogue.owners, catalogue._times = arrays["owners"].copy(), arrays["times"].copy()
+        catalogue._paths, catalogue._reasons = (
+            Paths.from_array(arrays["paths"]),
+            unpack_texts("reasons", arrays),
+        )
+        expect(arrays["records"], np.uint8, len(catalogue._paths), RECORD.itemsize)
+        catalogue._records = np.require(arrays["records"], requirements="W").reshape(-1).view(RECORD)
+        catalogue.owners, catalogue._times = arrays["owners"].copy(), arrays["times"]
         catalogue._former = arrays["former"].copy()
         catalogue.began_in_format1 = version == 1 or bool(arrays["began_in_format1"][0])
         return catalogue

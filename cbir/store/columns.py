@@ -1,12 +1,11 @@
 """Columns: one feature's codes across all segments, and what can be done with them.
 
-A new kind of code needs a `SegmentIndex`, a subclass of `Column`, and a line in `_COLUMN_TYPES`.
+A new kind of code needs a `Block`, a `Finder`, a subclass of `Column`, and a line in `_COLUMN_TYPES`.
 Other modules ask a column what it can do, never what it is.
 """
 
 import functools
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -18,12 +17,15 @@ from cbir.features.keypoints import word_histogram
 from cbir.features.neural import Neural, Text
 from cbir.features.registry import restore_feature
 from cbir.images.load import Picture
-from cbir.store.dense import DenseIndex, unit_rows
+from cbir.store.cache import Cache
+from cbir.store.dense import VectorBlock, VectorTree, unit_rows
 from cbir.store.feature_state import FeatureState
+from cbir.store.finders import Finder, Finders
+from cbir.store.keypoints import MATCH, Asked, KeypointBlock
 from cbir.store.manifest import Manifest
 from cbir.store.postings import Postings
-from cbir.store.segments import Codec, SegmentFiles, SegmentIndex, SegmentReader, Segments
-from cbir.work import Result, Workers
+from cbir.store.segments import Block, Codec, SegmentFiles, SegmentReader, Segments
+from cbir.work import Workers
 from etree.jit import Array
 
 _HISTOGRAMS_AT_ONCE = 256  # Each is as long as the vocabulary until it is made sparse.
@@ -40,17 +42,26 @@ def absent_class(name: str) -> UsageError:
 class Column:
     """A feature in one committed state of an index."""
 
-    index_type: ClassVar[type[SegmentIndex]]
+    block_type: ClassVar[type[Block]]
+    finder_type: ClassVar[type[Finder]]
     is_dense: ClassVar[bool] = False  # Its codes can be averaged and laid out as points.
     has_keypoints: ClassVar[bool] = False  # Its matches can be checked by geometry.
 
     def __init__(
-        self, name: str, state: FeatureState, codec: Codec, segments: Segments, given: Feature | None
+        self,
+        name: str,
+        state: FeatureState,
+        codec: Codec,
+        segments: Segments,
+        given: Feature | None,
+        cache: Cache | None,
     ) -> None:
         self.name, self.state, self.codec, self._segments = name, state, codec, segments
         self._is_given = given is not None
         self._feature = given or restore_feature(name, state.settings)
         self.weight, self.floor = (given or state).weight, (given or state).floor
+        # A feature that takes no part in ranking is seldom searched, so it is simply scanned.
+        self.finders = Finders(name, self.finder_type, segments, cache if self.weight else None)
 
     @property
     def family(self) -> str:
@@ -77,11 +88,13 @@ class Column:
 
     def codes(self, rows: Array) -> list[Array]:
         """Return the codes of some rows."""
-        different, order = np.unique(rows, return_inverse=True)
-        codes = []
-        for number, _, local in self._segments.split(different):
-            codes += self._segments[number].index(self.name).codes(local)
-        return [codes[at] for at in order]
+        codes: list[Any] = [None] * len(rows)
+        for number, places, local in self._segments.split(np.asarray(rows)):
+            for at, code in zip(
+                places.tolist(), self._segments[number].block(self.name).codes(local), strict=True
+            ):
+                codes[at] = code
+        return codes
 
     def encode(self, pictures: Sequence[Picture]) -> Sequence[Array]:
         """Return the codes of new pictures."""
@@ -98,9 +111,16 @@ class Column:
         assert codes is not None
         return codes
 
-    def as_queries(self, codes: Sequence[Array], thorough: bool = True) -> Sequence[Array]:
-        """Turn codes into what the column is searched with."""
+    def as_queries(self, codes: Sequence[Array], thorough: bool = True) -> Any:
+        """Turn codes into what the column's blocks and finders are asked."""
+        raise NotImplementedError
+
+    def _expanded(self, codes: Sequence[Array]) -> Sequence[Array]:
         return self._feature.as_queries(codes, self.codec.model) if self._feature else codes
+
+    def propose(self, asked: Any, n_queries: int, count: int, allow: Array, tfidf: bool = False) -> Array:
+        """Return for each query at least `count` likely rows, or all that are allowed."""
+        return self.finders.propose(asked, n_queries, count, allow, tfidf and self.has_keypoints)
 
     def points(self, codes: Sequence[Array]) -> Any:
         """Return a row of length 1 for each code, as a dense or a sparse matrix."""
@@ -121,37 +141,27 @@ class Column:
 
     def count_empty(self, rows: Array) -> int:
         """Count those of some rows that have no keypoint. Only for a column that has keypoints."""
-        parts: list[tuple[Any, Array]] = [
-            (self._segments[number].index(self.name), local)
-            for number, _, local in self._segments.split(rows)
-        ]
-        return sum(int(postings.is_empty[local].sum()) for postings, local in parts)
+        return sum(not len(code) for code in self.codes(rows))
 
     def mirrored(self, codes: Sequence[Array], aspects: Sequence[float]) -> Sequence[Array]:
         """Return the codes of some pictures' mirror images. Only for a column that has keypoints."""
         feature: Any = self._feature
         return feature.mirrored(codes, aspects, self.codec.model)
 
-    def match(
-        self,
-        queries: Sequence[Array],
-        rows: Sequence[Array],
-        judge: Callable[[Array, int], Result],
-        cluster: Workers | None = None,
-    ) -> list[list[tuple[Array, Result]]]:
-        """Pair each query's keypoints with those of its rows, and `judge` the pairs where they lie.
-
-        For each query, this lists runs of places in its rows with their `judge(matches, n_rows)`.
-        Only for a column that has keypoints.
-        """
+    def matches(self, asked: Any, askers: Array, rows: Array, cluster: Workers | None = None) -> Array:
+        """Match the keypoints of pairs of a query and a row. Only for a column that has keypoints."""
         raise NotImplementedError
 
 
 class DenseColumn(Column):
     """A vector a picture."""
 
-    index_type = DenseIndex
+    block_type, finder_type = VectorBlock, VectorTree
     is_dense = True
+
+    def as_queries(self, codes: Sequence[Array], thorough: bool = True) -> Array:
+        """Return rows of length 1."""
+        return unit_rows(self._expanded(codes))
 
     def points(self, codes: Sequence[Array]) -> Array:
         """Return the vectors themselves."""
@@ -162,17 +172,15 @@ class DenseColumn(Column):
         return np.asarray(unit_rows(codes).mean(axis=0))
 
 
-def _match_in_segment(
-    segment: SegmentReader, name: str, work: list[tuple[Array, Array]], judge: Callable[[Array, int], Result]
-) -> list[Result]:
-    postings: Any = segment.index(name)
-    return [judge(postings.matches(keypoints, rows), len(rows)) for keypoints, rows in work]
+def _match_pairs(segment: SegmentReader, name: str, asked: Asked, askers: Array, rows: Array) -> Array:
+    block: Any = segment.block(name)
+    return np.asarray(block.matches(asked, askers, rows))
 
 
 class KeypointColumn(Column):
     """A list of keypoints a picture."""
 
-    index_type = Postings
+    block_type, finder_type = KeypointBlock, Postings
     has_keypoints = True
 
     @property
@@ -180,9 +188,9 @@ class KeypointColumn(Column):
         """The weight of each visual word."""
         return self.codec.model["idf"]
 
-    def as_queries(self, codes: Sequence[Array], thorough: bool = True) -> Sequence[Array]:
-        """Without nearby words, a search is three times as fast, and still finds close views."""
-        return super().as_queries(codes) if thorough else codes
+    def as_queries(self, codes: Sequence[Array], thorough: bool = True) -> Asked:
+        """Without nearby words, a search is faster, and still finds close views."""
+        return Asked.of(self._expanded(codes) if thorough else codes, list(map(len, codes)), self.idf)
 
     def points(self, codes: Sequence[Array]) -> Any:
         """Return the sparse roots of the word histograms."""
@@ -193,26 +201,16 @@ class KeypointColumn(Column):
             [scipy.sparse.csr_array(np.sqrt(list(map(self.histogram, chunk)))) for chunk in chunks]
         )
 
-    def match(
-        self,
-        queries: Sequence[Array],
-        rows: Sequence[Array],
-        judge: Callable[[Array, int], Result],
-        cluster: Workers | None = None,
-    ) -> list[list[tuple[Array, Result]]]:
-        """Visit each segment once, for all queries."""
-        work, askers = defaultdict(list), defaultdict(list)
-        for asker, (keypoints, own_rows) in enumerate(zip(queries, rows, strict=True)):
-            for number, places, local in self._segments.split(own_rows):
-                work[number].append((keypoints, local))
-                askers[number].append((asker, places))
-        calls = {number: (self.name, pairs, judge) for number, pairs in work.items()}
-        answers: list[list[tuple[Array, Result]]] = [[] for _ in queries]
-        verdicts: list[list[Result]] = self._segments.run(_match_in_segment, calls, cluster)
-        for number, in_segment in zip(calls, verdicts, strict=True):
-            for (asker, places), verdict in zip(askers[number], in_segment, strict=True):
-                answers[asker].append((places, verdict))
-        return answers
+    def matches(self, asked: Asked, askers: Array, rows: Array, cluster: Workers | None = None) -> Array:
+        """Return the matches of one pair after another, though not in the pairs' order."""
+        parts = list(self._segments.split(rows))
+        calls = {number: (self.name, asked, askers[places], local) for number, places, local in parts}
+        found = self._segments.run(_match_pairs, calls, cluster)
+        for (_, places, _), matches in zip(parts, found, strict=True):
+            matches["pair"] = places[matches["pair"]]
+        return np.concatenate([np.empty(0, np.uint8), *(matches.view(np.uint8) for matches in found)]).view(
+            MATCH
+        )
 
 
 _COLUMN_TYPES: dict[str, type[Column]] = {"dense": DenseColumn, "keypoints": KeypointColumn}
@@ -226,7 +224,7 @@ def _column_type(state: FeatureState) -> type[Column]:
 
 def codec_of(folder: Path, state: FeatureState) -> Codec:
     """Return how a feature's codes are stored under its present model."""
-    return Codec(folder, _column_type(state).index_type, state.model)
+    return Codec(folder, _column_type(state).block_type, state.model)
 
 
 def open_segments(folder: Path, manifest: Manifest, opened: Iterable[SegmentReader] = ()) -> Segments:
@@ -242,12 +240,12 @@ def open_segments(folder: Path, manifest: Manifest, opened: Iterable[SegmentRead
 
 
 def open_columns(
-    folder: Path, manifest: Manifest, segments: Segments, own_features: Iterable[Feature]
+    folder: Path, manifest: Manifest, segments: Segments, own_features: Iterable[Feature], cache: Cache | None
 ) -> dict[str, Column]:
     """Refer to a manifest's features. `own_features` are instances that the user has supplied."""
     given = {feature.name: feature for feature in own_features}
     return {
-        name: _column_type(state)(name, state, codec_of(folder, state), segments, given.get(name))
+        name: _column_type(state)(name, state, codec_of(folder, state), segments, given.get(name), cache)
         for name, state in manifest.features.items()
     }
 

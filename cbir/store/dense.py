@@ -1,100 +1,135 @@
-"""A segment's dense codes: a `TreeIndex`, and cosine similarity."""
+"""Dense codes: a segment's vectors with their cosines, and the tree that finds them among many segments."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Sequence
 from typing import ClassVar, Self
 
 import numpy as np
 
 from cbir.errors import CbirError
-from cbir.features.vectors import BYTE_LENGTH, unit_length
-from etree.arrayfile import Arrays, expect, group_of, prefixed
+from cbir.features.vectors import unit_length
+from cbir.store import format1
+from etree.arrayfile import Arrays, expect
+from etree.distance import prefetch_row, product
 from etree.index import TreeIndex
-from etree.jit import Array
+from etree.jit import Array, kernel
+from etree.storage import FLOAT16, batches
 
-_ROUNDING_SLACK = 0.15  # Of a squared length: what rounding a thousand numbers to bytes can change.
 _RECALL = 0.95
+_AHEAD = 2  # Rows.
 
 
-def _squared_norms(matrix: Array) -> Array:
-    return np.asarray(np.einsum("ij,ij->i", matrix, matrix, dtype=np.float32))
-
-
-def _have_byte_length(squared_norms: Array) -> bool:
-    """Say whether byte vectors are all as long as `as_bytes` makes them, or zero."""
-    return bool((np.abs(squared_norms[squared_norms > 0] / BYTE_LENGTH**2 - 1) < _ROUNDING_SLACK).all())
-
-
-def unit_rows(codes: Sequence[Array]) -> Array:
+def unit_rows(codes: Sequence[Array] | Array) -> Array:
     """Stack codes as float32 rows of length 1."""
     return unit_length(np.array(codes, np.float32))
 
 
-@dataclass(frozen=True)
-class DenseIndex:
-    """A vector a row, all of about one length, so that the nearest also have the largest cosine.
+@kernel
+def _cosines(vectors: Array, lengths: Array, queries: Array, askers: Array, rows: Array) -> Array:
+    cosines = np.empty(len(rows), np.float32)
+    for pair, row in enumerate(rows):
+        prefetch_row(vectors, rows[min(pair + _AHEAD, len(rows) - 1)])
+        cosines[pair] = product(vectors, row, queries, askers[pair]) / max(lengths[row], np.float32(1e-30))
+    return cosines
 
-    A zero vector says nothing: its similarity to everything is 0.
-    """
 
-    index: TreeIndex
-    squared_norms: Array
-    holds_bytes: bool
-    merges_alone: ClassVar[bool] = False
+def _check_width(queries: Array, width: int) -> None:
+    if queries.shape[1:] != (width,):
+        raise CbirError(
+            f"a query has {queries[0].size} numbers where the index has {width}; "
+            "after changing a feature, run `cbir rebuild`"
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class VectorBlock:
+    """A vector a row. One of zeros says nothing: its similarity to everything is 0."""
+
+    vectors: Array  # uint8 or float16 if that loses nothing, or else float32 of length 1
+    lengths: Array
 
     @classmethod
     def build(cls, codes: Sequence[Array], model: Arrays) -> Self:
-        """Index one vector a row."""
-        matrix = np.stack(list(codes))
-        holds_bytes = matrix.dtype == np.uint8 and _have_byte_length(_squared_norms(matrix))
-        if not holds_bytes:
-            matrix = unit_length(matrix.astype(np.float32))
-        return cls(TreeIndex.build(matrix), _squared_norms(matrix), holds_bytes)
+        """Stack one vector a row."""
+        vectors = np.stack(list(codes))
+        if vectors.ndim != 2 or not vectors.shape[1]:
+            raise ValueError(f"a code must be a vector, not of the shape {vectors.shape[1:]}")
+        if vectors.dtype != np.uint8:
+            halves = vectors.clip(-1, 1).astype(np.float16)
+            vectors = halves if np.array_equal(halves, vectors) else unit_rows(vectors)
+        parts = (vectors[part].astype(np.float32) for part in batches(*vectors.shape))
+        lengths = np.concatenate([np.linalg.norm(part, axis=1) for part in parts])
+        if not np.isfinite(lengths).all():
+            raise ValueError("a code holds NaN or infinity")
+        return cls(vectors, lengths)
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, model: Arrays, n_rows: int) -> Self:
-        """Restore an index, raising ValueError if the arrays do not fit together."""
-        expect(arrays["energy"], np.float32, n_rows)
-        index = TreeIndex.from_arrays(group_of("index", arrays))
-        stored = cls(index, arrays["energy"], bool(arrays["holds_bytes"][0]))
-        if stored.holds_bytes and not _have_byte_length(stored.squared_norms):  # Format 1 allowed that.
-            return cls.build(stored.codes(np.arange(n_rows)), model)
-        return stored
+        """Restore a block, raising ValueError if the arrays do not fit together."""
+        if "vectors" not in arrays:
+            arrays = format1.migrate_vectors(arrays, n_rows)
+        vectors = arrays["vectors"]
+        dtype = vectors.dtype if vectors.dtype in (np.uint8, np.float16) else np.float32
+        expect(vectors, dtype, n_rows, vectors.shape[-1])
+        expect(arrays["lengths"], np.float32, n_rows)
+        return cls(vectors, arrays["lengths"])
 
     def to_arrays(self) -> Arrays:
         """Flatten for a file."""
-        own = {"energy": self.squared_norms, "holds_bytes": np.array([self.holds_bytes], np.uint8)}
-        return own | prefixed("index", self.index.to_arrays())
+        return {"lengths": self.lengths, "vectors": self.vectors}
+
+    def __len__(self) -> int:
+        return len(self.vectors)
 
     @property
     def width(self) -> int:
         """The length of a vector."""
-        return self.index.n_dimensions
+        return int(self.vectors.shape[1])
 
     def codes(self, rows: Array) -> list[Array]:
         """Return the vectors of these rows."""
-        return list(self.index.vectors(rows).astype(np.uint8 if self.holds_bytes else np.float32, copy=False))
+        return list(self.vectors[rows].astype(np.uint8 if self.vectors.dtype == np.uint8 else np.float32))
 
-    def search(
-        self, queries: Sequence[Array], count: int, allow: Array, exact: bool, tfidf: bool
-    ) -> tuple[Array, Callable[[Array], Array]]:
-        """Return the nearest allowed rows, and a function from rows to their cosines."""
-        matrix = np.array(queries, np.float32)
-        if matrix.shape[1:] != (self.width,):
-            raise CbirError(
-                f"a query has {matrix[0].size} numbers where the index has {self.width}; "
-                "after changing a feature, run `cbir rebuild`"
-            )
-        lengths = np.sqrt(_squared_norms(matrix))[:, None]
-        length = BYTE_LENGTH if self.holds_bytes else 1
-        matrix *= length / np.maximum(lengths, 1e-30)
-        own_norms = (lengths > 0) * np.float32(length**2)
+    def scores(self, asked: Array, askers: Array, rows: Array, tfidf: bool = False) -> Array:
+        """Return the cosine of each pair of a query, of length 1, and a row."""
+        _check_width(asked, self.width)
+        stored = self.vectors.view(FLOAT16) if self.vectors.dtype == np.float16 else self.vectors
+        return _cosines(stored, self.lengths, asked, askers, rows)
 
-        def cosines(rows: Array) -> Array:
-            dots = (own_norms + self.squared_norms[rows] - self.index.distances(matrix, rows) ** 2) / 2
-            products = np.sqrt(own_norms * self.squared_norms[rows])
-            return np.asarray(dots / np.where(products > 0, products, np.inf))
 
-        telling = allow & (self.squared_norms > 0)
+class VectorTree:
+    """The finder of a dense column: a `TreeIndex` of rounded copies of its vectors."""
+
+    most_scanned: ClassVar[int] = 4096  # Scoring so many in full takes about as long as a search.
+
+    def __init__(self, index: TreeIndex, telling: Array) -> None:
+        self._index, self._telling = index, telling
+
+    @classmethod
+    def build(cls, blocks: Sequence[VectorBlock], n_jobs: int) -> Self:
+        """Index the rows of some blocks, numbered through."""
+        points, filled = np.empty((sum(map(len, blocks)), blocks[0].width), np.float16), 0
+        for block in blocks:
+            for part in batches(*block.vectors.shape):
+                points[filled:][part] = unit_rows(block.vectors[part])
+            filled += len(block)
+        telling = np.concatenate([block.lengths > 0 for block in blocks])
+        return cls(TreeIndex.build(points, n_jobs=n_jobs, storage="int8"), telling)
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        """Restore a tree, raising ValueError if the arrays do not fit together."""
+        index = TreeIndex.from_arrays(arrays)
+        expect(arrays["telling"], np.uint8, index.n_ids)
+        return cls(index, arrays["telling"] != 0)
+
+    def to_arrays(self) -> Arrays:
+        """Flatten for a file."""
+        return self._index.to_arrays() | {"telling": self._telling.view(np.uint8)}
+
+    def propose(self, asked: Array, count: int, allow: Array) -> Array:
+        """Return for each query about the `count` nearest allowed rows. Zeros come last."""
+        _check_width(asked, self._index.n_dimensions)
+        telling = allow & self._telling
         allow = telling if np.count_nonzero(telling) >= count else allow
-        return self.index.search(matrix, count, 1.0 if exact else _RECALL, allow)[1], cosines
+        return self._index.search(asked, count, _RECALL, None if allow.all() else allow)[1]

@@ -17,25 +17,19 @@ from cbir.images.video import video_date
 
 _EPOCH, _SECOND = datetime(1970, 1, 1), timedelta(seconds=1)
 
-# The datasets of a stored catalogue, with the fields that each holds side by side.
-DATASETS = {
-    "id": ("i8", "id"),
-    "stamp": ("i8", "bytes", "modified", "changed", "inode"),
-    "hash": ("i8", "hash0", "hash1"),
-    "pixels": ("i8", "pixels"),
-    "state": ("u1", "state"),
-    "missing": ("?", "missing"),
-    "size": ("i4", "width", "height"),
-    "region": ("i4", "left", "top", "shown_width", "shown_height"),
-    "taken": ("i8", "taken"),
-    "has_date": ("?", "has_date"),
-    "has_more_frames": ("?", "has_more_frames"),
-    "surveyed": ("?", "surveyed"),
-    "is_new": ("?", "is_new"),
-    "sidecars": ("i8", "sidecars"),
-    "quality": ("f4", *Quality._fields),
-}
-RECORD = np.dtype([(name, dtype) for dtype, *names in DATASETS.values() for name in names], align=True)
+FRAME_FIELDS = ("width", "height", "left", "top", "shown_width", "shown_height")
+# It has no padding, so that equal records are equal bytes.
+RECORD = np.dtype(
+    [(name, "<i8") for name in ("id", "bytes", "modified", "changed", "inode", "hash0", "hash1", "pixels")]
+    + [(name, "<i4") for name in FRAME_FIELDS]
+    + [("taken", "<i8"), ("sidecars", "<i8")]
+    + [(name, "<f4") for name in Quality._fields]
+    + [
+        ("state", "u1"),
+        *((name, "?") for name in ("missing", "has_date", "has_more_frames", "surveyed", "is_new")),
+    ]
+    + [("unused", "<u2")]
+)
 
 
 class State(enum.IntEnum):
@@ -119,25 +113,31 @@ class File(NamedTuple):
     def to_record(self) -> tuple[Any, ...]:
         """Return the fields of `RECORD`."""
         identity = (self.id, *self.stamp, *self.fingerprint.content, self.fingerprint.pixels)
-        date = (clock_seconds(self.taken) if self.taken else 0, self.taken is not None)
-        flags = (self.has_more_frames, self.surveyed, self.is_new, self.sidecars)
+        date = clock_seconds(self.taken) if self.taken else 0
+        flags = (self.missing, self.taken is not None, self.has_more_frames, self.surveyed, self.is_new)
         return (
             *identity,
-            int(self.state),
-            self.missing,
             *self.size,
             *self.region,
-            *date,
-            *flags,
+            date,
+            self.sidecars,
             *self.quality,
+            int(self.state),
+            *flags,
+            0,
         )
 
     @classmethod
     def from_record(cls, record: tuple[Any, ...], path: bytes) -> "File":
         """Undo `to_record`."""
-        file_id, n_bytes, modified, changed, inode, hash0, hash1, pixels, state, missing = record[:10]
-        size, region, quality = record[10:12], record[12:16], Quality(*record[22:])
-        taken, has_date, has_more_frames, surveyed, is_new, sidecars = record[16:22]
+        file_id, n_bytes, modified, changed, inode, hash0, hash1, pixels = record[:8]
+        size, region, (taken, sidecars), quality = (
+            record[8:10],
+            record[10:14],
+            record[14:16],
+            Quality(*record[16:22]),
+        )
+        state, missing, has_date, has_more_frames, surveyed, is_new = record[22:28]
         return cls(
             file_id,
             path,

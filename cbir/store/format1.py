@@ -5,12 +5,24 @@ from typing import Any
 import numpy as np
 
 from cbir.features.base import Feature
+from cbir.features.keypoints import KEYPOINT, SHRINK, make_keypoints
 from cbir.features.registry import restore_feature
+from cbir.images.quality import Quality
+from cbir.store.files import FRAME_FIELDS, RECORD, State
 from cbir.store.strings import pack_paths, unpack_bytes
-from etree.arrayfile import Arrays
+from etree.arrayfile import Arrays, group_of
+from etree.index import FlatIndex
 
 _PARTS = {"": "codes", "raw": "raws", "next": "next_codes"}  # By what follows the colon in a key.
-_SKIPPED, _BLOCKED = 2, 3
+_FILE_COLUMNS = {
+    "id": ("id",),
+    "stamp": ("bytes", "modified", "changed", "inode"),
+    "hash": ("hash0", "hash1"),
+    "state": ("state",),
+    "missing": ("missing",),
+    "size": FRAME_FIELDS[:2],
+    "region": FRAME_FIELDS[2:],
+}
 
 
 def _feature_state(name: str, manifest: dict[str, Any]) -> dict[str, Any]:
@@ -40,7 +52,7 @@ def _segment(segment: dict[str, Any]) -> dict[str, Any]:
     for key, file in segment["files"].items():
         name, _, suffix = key.partition(":")
         parts[_PARTS[suffix]][name] = file
-    return {"size": segment["size"], **parts}
+    return {"size": segment["size"], **parts, "is_outdated": True}
 
 
 def migrate_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
@@ -53,16 +65,19 @@ def migrate_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
 
 
 def migrate_catalogue(arrays: Arrays) -> Arrays:
-    """Add the columns that only reading a file can fill, with `surveyed` unset."""
-    count = len(arrays["files/id"])
-    migrated = dict(arrays)
-    for name in ("pixels", "taken", "has_date", "has_more_frames", "surveyed", "is_new", "sidecars"):
-        migrated[f"files/{name}"] = np.zeros(count, np.int64)
+    """Join the columns into records. What only reading a file can tell is left, with `surveyed` unset."""
+    records = np.zeros(len(arrays["files/id"]), RECORD)
+    for dataset, names in _FILE_COLUMNS.items():
+        columns = arrays[f"files/{dataset}"].reshape(len(records), len(names))
+        for name, column in zip(names, columns.T, strict=True):
+            records[name] = column
+    records["sharpness"] = Quality().sharpness
     # A photo that was damaged and then restored could be left as skipped. It gets another try.
-    was_readable = (arrays["files/state"] == _SKIPPED) & arrays["files/hash"].any(axis=1)
-    migrated["files/state"] = np.where(was_readable, _BLOCKED, arrays["files/state"])
-    return migrated | {
-        "paths": pack_paths(unpack_bytes("paths", arrays)),
+    was_readable = (records["state"] == State.SKIPPED) & arrays["files/hash"].any(axis=1)
+    records["state"][was_readable] = State.BLOCKED
+    return arrays | {
+        "records": records.view(np.uint8).reshape(-1, RECORD.itemsize),
+        "paths": pack_paths(unpack_bytes("paths", arrays)).copy(),
         "former": np.zeros((0, 3), np.int64),
     }
 
@@ -71,3 +86,22 @@ def migrate_labels(arrays: Arrays) -> Arrays:
     """Give every file an unknown fingerprint, so that its path identifies it."""
     paths = {"paths": pack_paths(unpack_bytes("paths", arrays)), "roots": pack_paths([])}
     return arrays | paths | {"fingerprints": np.zeros((len(arrays["files"]), 3), np.int64)}
+
+
+def migrate_vectors(arrays: Arrays, n_rows: int) -> Arrays:
+    """Take a segment's vectors out of the index that held them."""
+    vectors = FlatIndex.from_arrays(group_of("index", arrays)).vectors(np.arange(n_rows))
+    lengths = np.linalg.norm(vectors, axis=1)
+    return {"vectors": vectors.astype(np.uint8) if arrays["holds_bytes"][0] else vectors, "lengths": lengths}
+
+
+def migrate_postings(arrays: Arrays, n_rows: int) -> Arrays:
+    """Order a segment's keypoints by row instead of by word. The large ones pass for the strong."""
+    rows, places = arrays["rows"], arrays["places"]
+    words = np.repeat(np.arange(len(arrays["starts"]) - 1, dtype=np.uint16), np.diff(arrays["starts"]))
+    keypoints = (
+        make_keypoints(arrays["signatures"], words, places).view(np.uint8).reshape(-1, KEYPOINT.itemsize)
+    )
+    starts = np.concatenate([[0], np.cumsum(np.bincount(rows, minlength=n_rows))])
+    order = np.lexsort((places[:, SHRINK], rows))
+    return {"keypoints": keypoints.take(order, axis=0), "starts": starts, "norms": arrays["norms"]}

@@ -49,7 +49,7 @@ def info_of(snapshot: Snapshot, labels: Labels) -> Info:
     return Info(
         path=os.fspath(snapshot.folder),
         format=manifest.format,
-        revision=(manifest.catalogue or "").removesuffix(".h5"),
+        revision=manifest.revision,
         images=len(snapshot),
         missing=len(catalogue.ids(missing=True)),
         pending=len(catalogue.ids(State.PENDING, missing=False)),

@@ -46,6 +46,7 @@ class Segment:
     codes: dict[str, str] = field(default_factory=dict)
     raws: dict[str, str] = field(default_factory=dict)  # Kept until the feature has a model.
     next_codes: dict[str, str] = field(default_factory=dict)  # Under a model that is being switched in.
+    is_outdated: bool = False  # Its files are of format 1, and are converted whenever they are opened.
 
     @property
     def parts(self) -> tuple[dict[str, str], ...]:
@@ -65,13 +66,19 @@ class Manifest:
     unreachable: dict[str, str] = field(default_factory=dict)  # Broken links and closed folders.
     next_id: int = 0
     catalogue: str | None = None
+    patch: str | None = None  # What has changed in the catalogue since its file was written.
     segments: list[Segment] = field(default_factory=list)
     format: int = FORMAT  # As it was stored. An older one has been migrated in memory.
+
+    @property
+    def revision(self) -> str:
+        """A name that differs after every commit."""
+        return (self.patch or self.catalogue or "").removesuffix(".h5")
 
     def _named_files(self) -> list[str]:
         names = [name for segment in self.segments for part in segment.parts for name in part.values()]
         models = [name for state in self.features.values() for name in (state.model, state.next_model)]
-        return names + [name for name in [*models, self.catalogue] if name]
+        return names + [name for name in [*models, self.catalogue, self.patch] if name]
 
     def files(self) -> set[str]:
         """Return the name of every data file in use."""

@@ -1,265 +1,252 @@
-"""A segment's visual words: at each leaf of the vocabulary, the keypoints that fell there.
+"""Finding the rows that share keypoints with a query, among up to a million.
 
-Two keypoints of one word match to the degree that their signatures agree: with Hamming distance
-h of 128 bits and u = 1 - h / 64, they score idf^2 * u^2 where u > 0. That is the selective match
-kernel of Tolias, Avrithis and Jegou, except that keypoints are not summed per word, so each keeps
-its place for geometric verification. A word that repeats in a picture is damped instead.
+Only each picture's strongest keypoints are listed, under their words. As in the Evolving Tree, a word
+whose list grows past a threshold splits: its postings are clustered into cells by their signatures.
+A query keypoint then votes in the few cells nearest to it, so its work hardly grows with the collection.
 """
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Sequence
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from cbir.features.keypoints import KEYPOINT, word_histogram
+from cbir.features.keypoints import WORD_LIMIT
+from cbir.store.keypoints import Asked, KeypointBlock
 from etree import simd
 from etree.arrayfile import Arrays, expect, expect_offsets
-from etree.jit import Array, Float, inner, kernel
-from etree.simd import LANES
+from etree.distance import offer
+from etree.jit import Array, inner, kernel
+from etree.threads import over_slices
 
-MATCH = np.dtype([("slot", "i4"), ("distance", "i4"), ("query", "u2", (4,)), ("found", "u2", (4,))])
-
-_AGREEMENT = (np.maximum(1 - np.arange(129) / 64, 0) ** 2).astype(np.float32)
-_DAMPING = (1 / np.sqrt(np.maximum(np.arange(256), 1))).astype(np.float32)
-_FARTHEST_MATCH = 44
-_LINES_AHEAD = 8
-_ROW_LIMIT = 1 << 16  # Kernels make room for any 16-bit row, so a damaged file is harmless.
+_E = lambda n, d: type(d)(os.environ.get(n, d))
+_ROW_BITS = 20  # A posting is a row in its low bits, and as much of a signature as fits above.
+_ROW_MASK = (1 << _ROW_BITS) - 1
+_LISTED = _E("LISTED", 200)  # Keypoints of each picture.
+_CELL = _E("CELL", 96)  # Postings, on average.
+_TRAINING_SHARE, _ROUNDS = 4, _E("ROUNDS", 2)  # Cells are learnt from every fourth posting.
+_FARTHEST = _E("FAR", 13)  # Of a posting's 44 bits.
+_VOTES = (np.maximum(1 - np.arange(65) / (_FARTHEST + 2), 0) ** _E("POW", 2.0)).astype(np.float32)
+_MOST_PROBES = 16
+_PROBE = _E("PROBE", 0.7)
+_BURST = _E("BURST", 0.5)
+_AHEAD = 6  # Cells.
 
 
 class Lists(NamedTuple):
-    """Postings by word, and within a word by row."""
+    """Postings by word, and within a word by cell."""
 
-    starts: Array  # (n_words + 1,) int64
-    rows: Array  # uint16
-    repeats: Array  # uint8: how often the word occurs in that row, up to 255
-    signatures: Array  # (n_postings, 2) int64
-    places: Array  # (n_postings, 4) uint16
-
-
-@inner
-def hamming(signature: Array, first: int, second: int) -> int:
-    """Return the distance from a signature to one given as its two halves."""
-    return int(simd.count_bits(signature[0] ^ first) + simd.count_bits(signature[1] ^ second))
-
-
-@inner
-def agreement(distance: int, repeats: int) -> Float:
-    """Return the worth of a match with a keypoint whose word occurs so often in its picture."""
-    return _AGREEMENT[np.uint64(distance)] * _DAMPING[repeats]
-
-
-@inner
-def _postings_of(lists: Lists, word: int) -> range:
-    return range(np.uint64(lists.starts[word]), np.uint64(lists.starts[word + 1]))
-
-
-@inner
-def _prefetch_list(array: Array, start: int, per_line: int) -> None:
-    """Lists are short, so the processor's own prefetching would start too late."""
-    for line in range(_LINES_AHEAD):
-        simd.prefetch(array, start + line * per_line)
-
-
-@inner
-def _lanes_between(rows: Array, at: int, low: int, high: int) -> int:
-    """Mask which of the next 16 postings may have a row from `low` to `high`."""
-    if at + LANES > len(rows):
-        return (1 << len(rows) - at) - 1
-    values = simd.convert(simd.load(rows, at), np.float32)
-    return simd.at_most(values, high) & ~simd.at_most(values, low - 1)
+    first_cells: Array  # (WORD_LIMIT + 1,)
+    centres: Array  # (n_cells, 2): signatures, without the bits that a row takes in a posting
+    starts: Array  # (n_cells + 1,)
+    postings: Array
 
 
 @kernel
-def _insert(lists: Lists, ends: Array, keypoints: Array, row: int, idf: Array, norms: Array) -> None:
-    """Append one picture's keypoints, and work out its two norms."""
-    for keypoint in keypoints:
-        at = ends[keypoint.word]
-        ends[keypoint.word] += 1
-        lists.rows[at] = row
+def _count_listed(keypoints: Array, starts: Array, n_listed: int) -> Array:
+    counts = np.zeros(WORD_LIMIT, np.int64)
+    for row in range(len(starts) - 1):
+        for keypoint in keypoints[starts[row] : min(starts[row + 1], starts[row] + n_listed)]:
+            counts[keypoint.word] += 1
+    return counts
+
+
+@kernel
+def _list(
+    keypoints: Array, starts: Array, n_listed: int, first_row: int, ends: Array, postings: Array, rests: Array
+) -> None:
+    """Append postings under their words, and keep the second halves of their signatures beside them."""
+    for row in range(len(starts) - 1):
+        for keypoint in keypoints[starts[row] : min(starts[row + 1], starts[row] + n_listed)]:
+            at = ends[keypoint.word]
+            ends[keypoint.word] += 1
+            postings[at] = keypoint.signature[0] & ~_ROW_MASK | first_row + row
+            rests[at] = keypoint.signature[1]
+
+
+@inner
+def _rank_of(centres: Array, cell: int, first: int, second: int) -> int:
+    """Return a number that orders cells by their distance, and has the cell in its low half."""
+    return (
+        simd.count_bits(centres[cell, 0] ^ first & ~_ROW_MASK) + simd.count_bits(centres[cell, 1] ^ second)
+    ) << 32 | cell
+
+
+@inner
+def _nearest_cell(centres: Array, first: int, second: int) -> int:
+    best = 1 << 62
+    for cell in range(len(centres)):
+        best = min(best, _rank_of(centres, cell, first, second))
+    return best & 0xFFFFFFFF
+
+
+@inner
+def _recentre(centres: Array, postings: Array, rests: Array, balances: Array) -> None:
+    """One round of k-means for bits: each becomes what most of its cell has."""
+    balances[:] = 0
+    for at in range(0, len(postings), _TRAINING_SHARE):
+        first, second = postings[at], rests[at]
+        balance = balances[_nearest_cell(centres, first, second)]
+        for bit in range(64):
+            balance[0, bit] += (first >> bit & 1) * 2 - 1
+            balance[1, bit] += (second >> bit & 1) * 2 - 1
+    for cell in range(len(centres)):
         for half in range(2):
-            lists.signatures[at, half] = keypoint.signature[half]
-        for column in range(4):
-            lists.places[at, column] = keypoint.place[column]
-    for keypoint in keypoints:
-        end = start = ends[keypoint.word]
-        while start > lists.starts[keypoint.word] and lists.rows[start - 1] == row:
-            start -= 1
-        for at in range(start, end):
-            lists.repeats[at] = min(end - start, 255)
-        norms[row, 0] += idf[keypoint.word] ** 2 / (end - start)
-        norms[row, 1] += idf[keypoint.word]
+            for bit in range(0 if half else _ROW_BITS, 64):
+                if balances[cell, half, bit] * (1 - 2 * (centres[cell, half] >> bit & 1)) > 0:
+                    centres[cell, half] ^= 1 << bit
 
 
 @kernel
-def _signature_scores(lists: Lists, keypoints: Array, weights: Array, scores: Array) -> None:
-    for number, keypoint in enumerate(keypoints):
-        upcoming = lists.starts[keypoints[min(number + 2, len(keypoints) - 1)].word]
-        _prefetch_list(lists.signatures, 2 * upcoming, 8)
-        _prefetch_list(lists.rows, upcoming, 32)
-        _prefetch_list(lists.repeats, upcoming, 64)
-        first, second, weight = keypoint.signature[0], keypoint.signature[1], weights[number]
-        for at in _postings_of(lists, keypoint.word):
-            distance = hamming(lists.signatures[at], first, second)
-            scores[lists.rows[at]] += weight * agreement(distance, lists.repeats[at])
+def _split(postings: Array, rests: Array, centres: Array, sizes: Array) -> None:
+    """Cluster one word's postings, and order them by cell."""
+    for cell in range(len(centres)):
+        seed = cell * len(postings) // len(centres)
+        centres[cell, 0], centres[cell, 1] = postings[seed] & ~_ROW_MASK, rests[seed]
+    balances = np.empty((len(centres), 2, 64), np.int32)
+    for _ in range(_ROUNDS):
+        _recentre(centres, postings, rests, balances)
+    cells = np.empty(len(postings), np.int64)
+    for at in range(len(postings)):
+        cells[at] = _nearest_cell(centres, postings[at], rests[at])
+        sizes[cells[at]] += 1
+    ends, unordered = np.cumsum(sizes) - sizes, postings.copy()
+    for at, cell in enumerate(cells):
+        postings[ends[cell]] = unordered[at]
+        ends[cell] += 1
 
 
-@kernel
-def _overlap_scores(lists: Lists, histogram: Array, idf: Array, masses: Array, scores: Array) -> None:
-    """Sum the smaller of two L1-normalised histograms, which is 1 less half their L1 distance."""
-    for word in range(len(histogram)):
-        if histogram[word] > 0:
-            for at in _postings_of(lists, word):
-                row = lists.rows[at]
-                if row < len(masses):
-                    scores[row] += min(histogram[word] / lists.repeats[at], idf[word] / masses[row])
-
-
-@kernel
-def _matches(lists: Lists, keypoints: Array, slots: Array, matches: Array) -> int:
-    count = 0
-    for number, keypoint in enumerate(keypoints):
-        _prefetch_list(lists.rows, lists.starts[keypoints[min(number + 3, len(keypoints) - 1)].word], 32)
-        for at in _postings_of(lists, keypoint.word):
-            if slots[lists.rows[at]] >= 0 and count < len(matches):
-                match = matches[count]
-                match.slot = slots[lists.rows[at]]
-                match.distance = hamming(lists.signatures[at], keypoint.signature[0], keypoint.signature[1])
-                for column in range(4):
-                    match.query[column] = keypoint.place[column]
-                    match.found[column] = lists.places[at, column]
-                count += match.distance <= _FARTHEST_MATCH
+@inner
+def _route(lists: Lists, keypoint: Array, ranks: Array) -> int:
+    """Put a keypoint's nearest cells into `ranks`, and return how many."""
+    start, end = lists.first_cells[keypoint["word"]], lists.first_cells[keypoint["word"] + 1]
+    count = min(int(_PROBE * np.sqrt(end - start)) + 1, end - start, _MOST_PROBES)
+    first, second = keypoint["signature"][0], keypoint["signature"][1]
+    ranks[:count] = 1 << 62
+    for cell in range(np.uint64(start), np.uint64(end)):
+        rank, at = _rank_of(lists.centres, np.int64(cell), first, second), count - 1
+        if rank < ranks[at]:
+            while at and rank < ranks[at - 1]:
+                ranks[at] = ranks[at - 1]
+                at -= 1
+            ranks[at] = rank
     return count
 
 
-@kernel
-def _count_rows(rows: Array, slots: Array, low: int, high: int, counts: Array) -> None:
-    for first in range(0, len(rows), LANES):
-        mask = _lanes_between(rows, first, low, high)
-        while mask:
-            slot = slots[rows[first + simd.lowest_bit(mask)]]
-            mask &= mask - 1
-            if slot >= 0:
-                counts[slot] += 1
+@inner
+def _prefetch(array: Array, start: int, end: int) -> None:
+    for at in range(start, min(end, start + 128), 8):
+        simd.prefetch(array, at)
+
+
+@inner
+def _vote(
+    lists: Lists, keypoints: Array, weights: Array, probes: Array, close: Array, votes: Array, voted: Array
+) -> int:
+    """Add to the rows' votes, list those that have any, and return how many."""
+    n_probes, n_voted, n_close, ranks = 0, 0, np.uint64(0), close[:_MOST_PROBES]
+    for number, keypoint in enumerate(keypoints):
+        upcoming = np.int64(keypoints[min(number + 3, len(keypoints) - 1)].word)
+        _prefetch(lists.centres, 2 * lists.first_cells[upcoming], 2 * lists.first_cells[upcoming + 1])
+        for rank in ranks[: _route(lists, keypoint, ranks)]:
+            probes[n_probes, 0], probes[n_probes, 1] = number, rank & 0xFFFFFFFF
+            simd.prefetch(lists.starts, rank & 0xFFFFFFFF)
+            n_probes += 1
+    for probe in range(n_probes):
+        upcoming = probes[min(probe + _AHEAD, n_probes - 1), 1]
+        _prefetch(lists.postings, lists.starts[upcoming], lists.starts[upcoming + 1])
+        number, cell = probes[probe, 0], probes[probe, 1]
+        signature = keypoints[number].signature[0]
+        for posting in lists.postings[lists.starts[cell] : lists.starts[cell + 1]][
+            : len(close) - int(n_close) - 1
+        ]:
+            close[n_close] = posting
+            n_close += np.uint64(simd.count_bits((posting ^ signature) & ~_ROW_MASK) <= _FARTHEST)
+        if probe + 1 == n_probes or probes[probe + 1, 0] != number:
+            # A keypoint that matches many rows, such as a plain corner, says little of each.
+            weight = weights[number] / np.float32(n_close + 1) ** np.float32(_BURST)
+            for posting in close[: int(n_close)]:
+                row = np.uint64(posting & len(votes) - 1)
+                voted[n_voted] = row
+                n_voted += votes[row] == 0 and n_voted + 1 < len(voted)
+                votes[row] += weight * _VOTES[simd.count_bits((posting ^ signature) & ~_ROW_MASK)]
+            n_close = np.uint64(0)
+    return n_voted
 
 
 @kernel
-def _collect(lists: Lists, slots: Array, low: int, high: int, ends: Array, keypoints: Array) -> None:
-    word = 0
-    for first in range(0, len(lists.rows), LANES):
-        mask = _lanes_between(lists.rows, first, low, high)
-        while mask:
-            at = first + simd.lowest_bit(mask)
-            mask &= mask - 1
-            slot = slots[lists.rows[at]]
-            if slot >= 0:
-                while lists.starts[word + 1] <= at:
-                    word += 1
-                keypoint = keypoints[ends[slot]]
-                ends[slot] += 1
-                keypoint.word = word
-                for half in range(2):
-                    keypoint.signature[half] = lists.signatures[at, half]
-                for column in range(4):
-                    keypoint.place[column] = lists.places[at, column]
-
-
-def _slots(rows: Array) -> Array:
-    slots = np.full(_ROW_LIMIT, -1, np.int32)
-    slots[rows] = np.arange(len(rows))
-    return slots
-
-
-def query_weights(keypoints: Array, idf: Array) -> tuple[Array, float]:
-    """Return each keypoint's weight, and the query's norm."""
-    words = keypoints["word"]
-    damping = 1 / np.sqrt(np.bincount(words)[words])
-    weights = (idf[words] ** 2 * damping).astype(np.float32)
-    return weights, float((weights * damping)[keypoints["is_extra"] == 0].sum())
+def _propose(lists: Lists, asked: Asked, allow: Array, room: int, best: Array) -> None:
+    votes, voted = np.zeros(room, np.float32), np.empty(room + 1, np.int64)
+    close, tallies = np.empty(1 << 14, np.int64), np.empty(best.shape[1], np.float32)
+    for query in range(len(best)):
+        start, end = asked.starts[query], asked.starts[query + 1]
+        probes = np.empty(((end - start) * _MOST_PROBES, 2), np.int64)
+        n_voted = _vote(
+            lists, asked.keypoints[start:end], asked.weights[start:end], probes, close, votes, voted
+        )
+        tallies[:] = np.inf
+        for row in voted[:n_voted]:
+            if -votes[row] < tallies[0] and row < len(allow) and allow[row]:
+                offer(tallies, best[query], -votes[row], row)
+        spare = 0  # Rows without a vote make up the number.
+        for at in range(len(tallies)):
+            while tallies[at] == np.inf and spare < len(allow):
+                if allow[spare] and not votes[spare]:
+                    tallies[at], best[query, at] = 0, spare
+                spare += 1
+        for row in voted[:n_voted]:
+            votes[row] = 0
 
 
 class Postings:
-    """The keypoints of up to 65,536 pictures."""
+    """The finder of a column of keypoints."""
 
-    merges_alone: ClassVar[bool] = True  # A merge takes about a gigabyte.
+    most_scanned: ClassVar[int] = 1024  # Scoring so many in full takes about as long as a search.
 
-    def __init__(self, lists: Lists, norms: Array, idf: Array) -> None:
-        self._lists, self._norms, self._idf = lists, norms, idf
-
-    @classmethod
-    def build(cls, codes: Sequence[Array], model: Arrays) -> Self:
-        """Invert one array of keypoints a row."""
-        idf = model["idf"]
-        counts = np.bincount(np.concatenate([code["word"] for code in codes]), minlength=len(idf))
-        starts = np.concatenate([[0], np.cumsum(counts)])
-        n = starts[-1]
-        lists = Lists(
-            starts, np.empty(n, "u2"), np.empty(n, "u1"), np.empty((n, 2), "i8"), np.empty((n, 4), "u2")
-        )
-        ends, norms = starts.copy(), np.zeros((len(codes), 2), np.float32)
-        for row, keypoints in enumerate(codes):
-            _insert(lists, ends, keypoints, row, idf, norms)
-        return cls(lists, norms, idf)
+    def __init__(self, lists: Lists) -> None:
+        self._lists = lists
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays, model: Arrays, n_rows: int) -> Self:
+    def build(cls, blocks: Sequence[KeypointBlock], n_jobs: int) -> Self:
+        """List the rows of some blocks, numbered through."""
+        counts = np.stack([_count_listed(block.keypoints, block.starts, _LISTED) for block in blocks])
+        totals, first_rows = counts.sum(axis=0), np.cumsum([0, *map(len, blocks)])
+        edges, first_cells = (np.concatenate([[0], np.cumsum(n)]) for n in (totals, -(-totals // _CELL)))
+        ends = edges[:-1] + np.cumsum(counts, axis=0) - counts
+        postings, rests = np.empty(edges[-1], np.int64), np.empty(edges[-1], np.int64)
+        centres, sizes = np.zeros((first_cells[-1], 2), np.int64), np.zeros(first_cells[-1] + 1, np.int64)
+        words = np.flatnonzero(totals)
+
+        def list_blocks(some: slice) -> None:
+            for block, first_row, own_ends in zip(blocks[some], first_rows[some], ends[some], strict=True):
+                _list(block.keypoints, block.starts, _LISTED, first_row, own_ends, postings, rests)
+
+        def split_words(some: slice) -> None:
+            for word in words[some].tolist():
+                own, cells = slice(*edges[word : word + 2]), slice(*first_cells[word : word + 2])
+                _split(postings[own], rests[own], centres[cells], sizes[1:][cells])
+
+        over_slices(list_blocks, len(blocks), n_jobs, 1)
+        over_slices(split_words, len(words), n_jobs, 256)
+        return cls(Lists(first_cells, centres, np.cumsum(sizes), postings))
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
         """Restore postings, raising ValueError if the arrays do not fit together."""
-        lists, n = Lists(*(arrays[name] for name in Lists._fields)), len(arrays["rows"])
-        expect(lists.starts, np.int64, len(model["idf"]) + 1)
-        expect_offsets(lists.starts, n)
-        expect(lists.rows, np.uint16, n)
-        expect(lists.repeats, np.uint8, n)
-        expect(lists.signatures, np.int64, n, 2)
-        expect(lists.places, np.uint16, n, 4)
-        expect(arrays["norms"], np.float32, n_rows, 2)
-        return cls(lists, arrays["norms"], model["idf"])
+        lists = Lists(*(arrays[name] for name in Lists._fields))
+        expect(lists.first_cells, np.int64, WORD_LIMIT + 1)
+        expect_offsets(lists.first_cells, len(lists.centres))
+        expect(lists.centres, np.int64, len(lists.centres), 2)
+        expect(lists.starts, np.int64, len(lists.centres) + 1)
+        expect(lists.postings, np.int64, len(lists.postings))
+        return cls(lists)
 
     def to_arrays(self) -> Arrays:
         """Flatten for a file."""
-        return {**self._lists._asdict(), "norms": self._norms}
+        return self._lists._asdict()
 
-    @property
-    def is_empty(self) -> Array:
-        """A mask of the rows that have no keypoint."""
-        return np.asarray(self._norms[:, 1] == 0)
-
-    @property
-    def width(self) -> int:
-        """The number of words."""
-        return len(self._idf)
-
-    def codes(self, rows: Array) -> list[Array]:
-        """Return the keypoints of these rows, in order of word."""
-        slots, counts = _slots(rows), np.zeros(len(rows) + 1, np.int64)
-        bounds = int(rows.min(initial=_ROW_LIMIT)), int(rows.max(initial=0))
-        _count_rows(self._lists.rows, slots, *bounds, counts[1:])
-        starts = np.cumsum(counts)
-        keypoints = np.zeros(starts[-1], KEYPOINT)
-        _collect(self._lists, slots, *bounds, starts.copy(), keypoints)
-        return np.split(keypoints, starts[1:-1]) if len(rows) else []
-
-    def _scores(self, keypoints: Array, tfidf: bool) -> Array:
-        scores, n_rows = np.zeros(_ROW_LIMIT, np.float32), len(self._norms)
-        if tfidf:
-            _overlap_scores(
-                self._lists, word_histogram(keypoints, self._idf), self._idf, self._norms[:, 1].copy(), scores
-            )
-            return scores[:n_rows]
-        weights, own_norm = query_weights(keypoints, self._idf)
-        _signature_scores(self._lists, keypoints, weights, scores)
-        return np.asarray(
-            scores[:n_rows] / np.maximum(np.sqrt(own_norm * self._norms[:, 0]), 1e-30), np.float32
-        )
-
-    def search(
-        self, queries: Sequence[Array], count: int, allow: Array, exact: bool, tfidf: bool
-    ) -> tuple[Array, Callable[[Array], Array]]:
-        """Score every row; return the best that are allowed, and a function that looks scores up."""
-        scores = np.stack([self._scores(keypoints, tfidf) for keypoints in queries])
-        allowed = np.flatnonzero(allow)
-        best = allowed[np.argpartition(-scores[:, allowed], count - 1, axis=1)[:, :count]]
-        return best, lambda rows: np.take_along_axis(scores, rows, axis=1)
-
-    def matches(self, keypoints: Array, rows: Array) -> Array:
-        """Pair a query's keypoints with alike ones in these rows; `slot` counts along `rows`."""
-        matches = np.empty((len(keypoints) + 64) * len(rows), MATCH)
-        return matches[: _matches(self._lists, keypoints, _slots(rows), matches)]
+    def propose(self, asked: Asked, count: int, allow: Array) -> Array:
+        """Return for each query the `count` allowed rows with most votes."""
+        best = np.zeros((len(asked.starts) - 1, count), np.int64)
+        _propose(self._lists, asked, allow, 1 << (len(allow) - 1).bit_length(), best)
+        return best

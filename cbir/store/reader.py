@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from cbir.features.base import Feature
+from cbir.store.cache import Cache
 from cbir.store.label_store import editing_labels, labels_lock, read_labels
 from cbir.store.labels import Labels
 from cbir.store.manifest import LABELS, Manifest, read_manifest
@@ -17,8 +18,8 @@ from cbir.store.snapshot import Snapshot
 class Reader:
     """Hands out the latest snapshot and labels. Reading takes no file lock, and writes nothing."""
 
-    def __init__(self, folder: Path, own_features: Mapping[str, Feature]) -> None:
-        self._folder, self._own_features = folder, own_features
+    def __init__(self, folder: Path, own_features: Mapping[str, Feature], cache: Cache) -> None:
+        self._folder, self._own_features, self._cache = folder, own_features, cache
         self._labels_path = os.fspath(folder / LABELS)
         self._lock = threading.Lock()
         self._snapshot: Snapshot | None = None
@@ -33,7 +34,9 @@ class Reader:
             if self._snapshot is None or text != self._text:
                 opened = self._snapshot.segments if self._snapshot is not None else ()
                 manifest = Manifest.parse(text, self._folder)
-                self._snapshot = Snapshot.load(self._folder, manifest, self._own_features.values(), opened)
+                self._snapshot = Snapshot.load(
+                    self._folder, manifest, self._own_features.values(), opened, self._cache
+                )
                 self._text = text
             return self._snapshot
 

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -14,18 +14,16 @@ from etree.arrayfile import Arrays
 from etree.jit import Array
 
 
-class SegmentIndex(Protocol):
+class Block(Protocol):
     """One feature's codes for the rows of one segment."""
-
-    merges_alone: ClassVar[bool]  # Whether a merge takes so much memory that only one may run.
 
     @classmethod
     def build(cls, codes: Sequence[Array], model: Arrays) -> Self:
-        """Index one code a row."""
+        """Hold one code a row."""
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, model: Arrays, n_rows: int) -> Self:
-        """Restore an index, raising ValueError if the arrays do not fit together."""
+        """Restore a block, raising ValueError if the arrays do not fit together."""
 
     def to_arrays(self) -> Arrays:
         """Flatten for a file."""
@@ -35,22 +33,17 @@ class SegmentIndex(Protocol):
         """The size of the space of codes, on which all segments must agree."""
 
     def codes(self, rows: Array) -> list[Array]:
-        """Return what `build` was given for these different rows."""
+        """Return what `build` was given for these rows."""
 
-    def search(
-        self, queries: Sequence[Array], count: int, allow: Array, exact: bool, tfidf: bool
-    ) -> tuple[Array, Callable[[Array], Array]]:
-        """Return `count` allowed rows a query, and a function from rows to their similarities.
-
-        At least `count` rows are allowed. Both arrays have one line a query.
-        """
+    def scores(self, asked: Any, askers: Array, rows: Array, tfidf: bool = False) -> Array:
+        """Return the similarity of each pair: a query's number in `asked`, and a row. Numbers rise."""
 
 
 class Codec(NamedTuple):
     """What it takes to write and read a feature's codes, on any machine."""
 
     folder: Path
-    index_type: type[SegmentIndex]
+    block_type: type[Block]
     model_file: str | None
 
     @property
@@ -59,14 +52,14 @@ class Codec(NamedTuple):
         return read_model(self.folder, self.model_file)
 
     def write(self, codes: Sequence[Array]) -> str:
-        """Index a segment's codes, and return the new file's name."""
-        return write_data(self.folder, self.index_type.build(codes, self.model).to_arrays())
+        """Store a segment's codes, and return the new file's name."""
+        return write_data(self.folder, self.block_type.build(codes, self.model).to_arrays())
 
-    def read(self, name: str, n_rows: int, verify: bool = False) -> SegmentIndex:
+    def read(self, name: str, n_rows: int, verify: bool = False) -> Block:
         """Open what `write` wrote."""
         arrays, model = read_data(self.folder, name, verify), self.model
         with interpreting(self.folder / DATA / name):
-            return self.index_type.from_arrays(arrays, model, n_rows)
+            return self.block_type.from_arrays(arrays, model, n_rows)
 
 
 def write_raws(folder: Path, raws: Sequence[Array]) -> str:
@@ -91,7 +84,7 @@ class SegmentReader:
         self.files, self.size = files, files.size
         self._code_files = {feature: (name, codec) for feature, name, codec in files.codes}
         self._raw_files = dict(files.raws)
-        self._indexes: dict[str, SegmentIndex] = {}
+        self._blocks: dict[str, Block] = {}
 
     def has_codes(self, feature: str) -> bool:
         """Say whether the rows have been encoded by a feature."""
@@ -101,12 +94,16 @@ class SegmentReader:
         """Say whether a feature's raw arrays are kept."""
         return feature in self._raw_files
 
-    def index(self, feature: str) -> SegmentIndex:
-        """Return a feature's codes, ready to search."""
-        if feature not in self._indexes:
+    def code_file(self, feature: str) -> str:
+        """Return the name of the file that holds a feature's codes."""
+        return self._code_files[feature][0]
+
+    def block(self, feature: str) -> Block:
+        """Return a feature's codes, ready to score."""
+        if feature not in self._blocks:
             name, codec = self._code_files[feature]
-            self._indexes[feature] = codec.read(name, self.size)
-        return self._indexes[feature]
+            self._blocks[feature] = codec.read(name, self.size)
+        return self._blocks[feature]
 
     def verified_codes(self, feature: str, rows: Array) -> list[Array]:
         """Return codes that are to be stored again, where damage would get a fresh checksum."""
@@ -168,8 +165,13 @@ class Segments:
     def split(self, rows: Array) -> Iterator[tuple[int, Array, Array]]:
         """Yield each segment that holds some of the rows, where they stand, and their numbers in it."""
         numbers = np.searchsorted(self._starts, rows, side="right") - 1
-        for number in np.flatnonzero(np.bincount(numbers)).tolist():
-            places = np.flatnonzero(numbers == number)
+        order, counts = (
+            np.argsort(numbers.astype(np.min_scalar_type(len(self))), kind="stable"),
+            np.bincount(numbers),
+        )
+        ends = np.cumsum(counts)
+        for number in np.flatnonzero(counts).tolist():
+            places = order[ends[number] - counts[number] : ends[number]]
             yield number, places, rows[places] - self._starts[number]
 
     def run(

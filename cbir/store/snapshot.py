@@ -13,26 +13,38 @@ from cbir.features.base import Feature
 from cbir.features.registry import THUMBNAIL, listed
 from cbir.images.files import Hash, hash_of, is_same_file
 from cbir.images.walk import absolute
+from cbir.store.cache import Cache
 from cbir.store.catalogue import Catalogue, Ids
 from cbir.store.columns import Column, dense, open_columns, open_segments
-from cbir.store.datafiles import interpreting, read_data
+from cbir.store.datafiles import data_size, interpreting, read_data
 from cbir.store.files import File, State
 from cbir.store.manifest import DATA, Manifest
+from cbir.store.patches import patched
 from cbir.store.relocation import behind_links, moved_with_index, relocate
 from cbir.store.segments import SegmentReader
 from etree.durable import StrPath
 from etree.jit import Array
 
 _SAMPLE_ROWS = 512  # Enough to place the 98th percentile of a query's scores.
+_VERIFIED_BYTES = 32 << 20  # About 150,000 files, checked in 20 ms.
 _GOLDEN_RATIO = 0x9E3779B1  # As a 32-bit fraction; it scatters the frames of one video.
 
 
-def load_catalogue(folder: Path, manifest: Manifest) -> Catalogue:
-    """Read the catalogue that a manifest names, and bring the paths of both up to date."""
+def load_catalogue(folder: Path, manifest: Manifest, verify: bool = False) -> Catalogue:
+    """Read the catalogue that a manifest names, and bring the paths of both up to date.
+
+    A very large one is checked only if asked, as it must be before it is stored again.
+    """
     catalogue = Catalogue()
     if manifest.catalogue:
-        arrays = read_data(folder, manifest.catalogue, verify=True)
+        verify = verify or data_size(folder, manifest.catalogue) <= _VERIFIED_BYTES
+        arrays = read_data(folder, manifest.catalogue, verify)
+        patch = read_data(folder, manifest.patch, verify=True) if manifest.patch else None
         with interpreting(folder / DATA / manifest.catalogue):
+            if patch:
+                arrays = patched(arrays, patch)
+            elif verify:  # Windows could not delete the file while it is mapped.
+                arrays = {name: array.copy() for name, array in arrays.items()}
             n_rows = sum(segment.size for segment in manifest.segments)
             catalogue = Catalogue.from_arrays(arrays, n_rows, manifest.format)
     manifest.next_id = max(manifest.next_id, int(catalogue.ids().max(initial=-1)) + 1)
@@ -60,10 +72,11 @@ class Snapshot:
         catalogue: Catalogue,
         own_features: Iterable[Feature] = (),
         opened: Iterable[SegmentReader] = (),
+        cache: Cache | None = None,
     ) -> None:
         self.folder, self.manifest, self.catalogue = folder, manifest, catalogue
         self.segments = open_segments(folder, manifest, opened)
-        self.columns = open_columns(folder, manifest, self.segments, own_features)
+        self.columns = open_columns(folder, manifest, self.segments, own_features, cache)
         self.present = catalogue.rows_of(catalogue.ids(missing=False))
 
     @classmethod
@@ -73,9 +86,10 @@ class Snapshot:
         manifest: Manifest,
         own_features: Iterable[Feature] = (),
         opened: Iterable[SegmentReader] = (),
+        cache: Cache | None = None,
     ) -> Self:
         """Open the state that a manifest describes."""
-        return cls(folder, manifest, load_catalogue(folder, manifest), own_features, opened)
+        return cls(folder, manifest, load_catalogue(folder, manifest), own_features, opened, cache)
 
     def __len__(self) -> int:
         return int(np.count_nonzero(self.present))
@@ -116,10 +130,13 @@ class Snapshot:
         """Return the dense ones of some columns, for a job that cannot do without."""
         return dense(columns) or [self.thumbnails]
 
+    @functools.cached_property
+    def _hashes(self) -> Array:
+        return self.catalogue.row_hashes()
+
     def identities(self, rows: Array) -> Array:
         """Return a random-looking number a row, which is equal just for one frame of identical files."""
-        contents = self.catalogue.contents(rows)
-        return np.asarray(contents[:, 0] ^ contents[:, 2] * _GOLDEN_RATIO)
+        return np.asarray(self._hashes[rows] ^ self.catalogue.times(rows).view(np.int64) * _GOLDEN_RATIO)
 
     def different(self, rows: Array) -> Array:
         """Keep the first row of each identity, in the order of the identities, which is as good as random."""
@@ -139,15 +156,12 @@ class Snapshot:
         )
 
     @functools.cached_property
-    def searched(self) -> dict[int, Array]:
-        """Each segment with present rows, and its part of the sample that stands for the collection."""
-        sample = {
-            number: rows for number, _, rows in self.segments.split(np.sort(self.shuffled[:_SAMPLE_ROWS]))
-        }
-        counts = self.segments.counts(self.present)
-        return {
-            number: sample.get(number, np.empty(0, np.int64)) for number, count in enumerate(counts) if count
-        }
+    def sample(self) -> Array:
+        """The rows that stand for the collection: the first of `shuffled`, found without a sort."""
+        rows = np.flatnonzero(self.present)
+        if len(rows) > _SAMPLE_ROWS:
+            rows = np.sort(rows[np.argpartition(self.identities(rows), _SAMPLE_ROWS)[:_SAMPLE_ROWS]])
+        return rows
 
     def file(self, row: int) -> File:
         """Return a row's file."""
@@ -173,26 +187,29 @@ class Snapshot:
 
     def find(self, path: StrPath) -> int | None:
         """Return the id of the file that has a path. It may be missing just now."""
-        holders = self.catalogue.holders
-        return next((holders[spelling] for spelling in spellings(path) if spelling in holders), None)
+        found = (self.catalogue.holder(spelling) for spelling in dict.fromkeys(spellings(path)))
+        return next((file_id for file_id in found if file_id is not None), None)
 
     @functools.cached_property
-    def _by_content(self) -> tuple[Array, Array, Array]:
+    def _by_hash(self) -> tuple[Array, Array]:
         rows = np.flatnonzero(self.present)
-        contents = self.catalogue.contents(rows)
-        order = np.argsort(contents[:, 0], kind="stable")
-        return contents[order, 0], contents[order, 1], rows[order]
+        rows = rows[np.argsort(self._hashes[rows])]
+        return self._hashes[rows], rows
 
     def copies(self, content: Hash) -> Array:
         """Return the present rows of the files with this content."""
-        firsts, seconds, rows = self._by_content
-        span = slice(firsts.searchsorted(content[0]), firsts.searchsorted(content[0], side="right"))
-        return np.asarray(rows[span][seconds[span] == content[1]])
+        hashes, rows = self._by_hash
+        rows = np.sort(rows[hashes.searchsorted(content[0]) : hashes.searchsorted(content[0], side="right")])
+        return np.asarray(rows[self.catalogue.fingerprints(self.catalogue.owners[rows])[:, 1] == content[1]])
 
     def identify(self, path: StrPath) -> tuple[Array, Array]:
         """Return the present rows that are this very file, by whatever link, and those with its content."""
-        content, file_id = hash_of(path), self.find(path)
+        content = hash_of(path)
         copies = self.copies(content) if content else np.empty(0, np.int64)
+        held, spelling = self.catalogue.paths(self.catalogue.owners[copies]), absolute(path)
+        if len(own := copies[[one == spelling for one in held]] if held else copies):
+            return own, copies
+        file_id = self.find(path)
         if file_id is not None and not self.catalogue.file(file_id).missing:
             own = copies[self.catalogue.owners[copies] == file_id]
             if not len(own):  # It has been edited since.

@@ -15,7 +15,7 @@ from cbir.features.base import Feature
 from cbir.images.files import Stamp
 from cbir.store.catalogue import Catalogue, Ids
 from cbir.store.columns import open_segments
-from cbir.store.datafiles import write_data
+from cbir.store.datafiles import read_data, write_data
 from cbir.store.feature_state import FeatureState
 from cbir.store.files import File
 from cbir.store.label_store import StoredLabels, editing_labels, labels_lock, read_labels
@@ -32,11 +32,13 @@ from cbir.store.manifest import (
     Segment,
     is_vacant,
 )
+from cbir.store.patches import patch_for
 from cbir.store.segments import Segments
 from cbir.store.snapshot import Snapshot, load_catalogue
 from etree.threads import deferred_interrupt
 
-_CHECKPOINT_SECONDS = 3  # A commit rewrites the catalogue, which takes up to a tenth of a second.
+_CHECKPOINT_SECONDS = 3
+_CHECKPOINT_RATIO = 20  # Where commits are slow, they come so much further apart than they take.
 
 
 @contextlib.contextmanager
@@ -115,7 +117,7 @@ class Writer:
     def open(cls, folder: Path, own_features: Mapping[str, Feature]) -> Self:
         """Start from the last commit."""
         manifest = Manifest.read(folder)
-        return cls(folder, manifest, load_catalogue(folder, manifest), own_features)
+        return cls(folder, manifest, load_catalogue(folder, manifest, verify=True), own_features)
 
     def snapshot(self) -> Snapshot:
         """Look at the present state. The result holds only until the next change."""
@@ -152,15 +154,25 @@ class Writer:
 
     def commit(self) -> None:
         """Make the present state the index's. Readers see all of it or none."""
+        start = time.monotonic()
         with deferred_interrupt():
             if not self.is_draft:
                 if self.keywords or self.sidecar_keywords or self.manifest.format < FORMAT:
                     self.save_labels()
-                self.manifest.catalogue = write_data(self.folder, self.catalogue.to_arrays())
+                self._write_catalogue()
                 self.manifest.write(self.folder)
             _delete(self.folder, self._files - self.manifest.files())
             self._files = self.manifest.files()
-        self._next_checkpoint = time.monotonic() + _CHECKPOINT_SECONDS
+        self._next_checkpoint = time.monotonic() + max(
+            _CHECKPOINT_SECONDS, _CHECKPOINT_RATIO * (time.monotonic() - start)
+        )
+
+    def _write_catalogue(self) -> None:
+        manifest, arrays = self.manifest, self.catalogue.to_arrays()
+        if patch := manifest.catalogue and patch_for(read_data(self.folder, manifest.catalogue), arrays):
+            manifest.patch = write_data(self.folder, patch)
+        else:
+            manifest.catalogue, manifest.patch = write_data(self.folder, arrays), None
 
     def publish(self) -> None:
         """Put a draft in the index's place."""
@@ -218,7 +230,7 @@ class Writer:
 
     def draft(self, features: Sequence[Feature]) -> "Writer":
         """Return a draft with the same files and settings, these features, and no codes."""
-        manifest = dataclasses.replace(self.manifest, features={}, catalogue=None, segments=[])
+        manifest = dataclasses.replace(self.manifest, features={}, catalogue=None, patch=None, segments=[])
         draft = Writer(self.folder, manifest, self.catalogue.unread_copy(), {}, is_draft=True)
         for feature in features:
             draft.add_feature(feature)

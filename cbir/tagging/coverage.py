@@ -96,7 +96,8 @@ def fit_coverage(examples: Array, unlabelled: Array, label_matrix: LabelMatrix, 
 def evidence(model: Arrays, vectors: Array, own: Array) -> tuple[Array, Array]:
     """Return the terms of each vector's log-odds, and the labelled share of its surroundings."""
     neighbours = Neighbours.around(reduced(vectors, model), TreeIndex.from_arrays(group_of("index", model)))
-    reached, expected, farthest, labelled = neighbours.average(model["values"], model["reach"]).T
+    values, reach = model["values"][neighbours.nodes].astype(np.float32), model["reach"][neighbours.nodes]
+    reached, expected, farthest, labelled = neighbours.average(values, reach).T
     kept = np.where(own < 0, 1, model["from_others"][own])  # An example does not vouch for itself.
     reached, farthest, labelled = kept * reached, kept * farthest, kept * labelled
     trace, usual, fringe, share = model["summary"]

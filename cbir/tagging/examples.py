@@ -42,8 +42,7 @@ class Labelled:
             raise UsageError("no indexed image has labels; add some with `cbir index --labels FILE`")
         if without is not None and not len(rows := np.setdiff1d(rows, without)):
             raise UsageError("every labelled image is in the test set, which leaves none to learn from")
-        contents = snapshot.catalogue.contents(rows)
-        _, first, examples = np.unique(contents, axis=0, return_index=True, return_inverse=True)
+        _, first, examples = np.unique(snapshot.identities(rows), return_index=True, return_inverse=True)
         by_file = scipy.sparse.csr_array((np.ones(len(pairs[0]), np.float32), pairs))
         grouping = scipy.sparse.csr_array(
             (np.ones(len(rows), np.float32), (examples.ravel(), np.arange(len(rows))))

@@ -129,8 +129,8 @@ def _sigma(level: Float) -> Float:
 
 @kernel
 def orient(levels: Array, extrema: Array) -> Array:
-    """Return rows of (x, y, level, angle): one for each dominant direction of each extremum."""
-    frames = np.empty((2 * len(extrema), 4), np.float32)
+    """Return rows of (x, y, level, angle, merit): one for each dominant direction of each extremum."""
+    frames = np.empty((2 * len(extrema), 5), np.float32)
     patch = np.empty((_PATCH, _PATCH), np.float32)
     strengths, angles = np.empty((WINDOW, WINDOW), np.float32), np.empty((WINDOW, WINDOW), np.float32)
     n = _ORIENTATION_BINS
@@ -162,6 +162,7 @@ def orient(levels: Array, extrema: Array) -> Array:
                 frames[count, 1] = y
                 frames[count, 2] = level
                 frames[count, 3] = angle % 1
+                frames[count, 4] = extrema[extremum, 3]
                 count += 1
     return frames[:count]
 

@@ -11,13 +11,13 @@ from cbir.features.sift.scale_space import BASE_SIGMA, INTERVALS, octaves
 from etree.jit import Array, kernel
 
 SPACES = ("grey", "rgb", "hsv", "opponent")
-MAX_KEYPOINTS = 1000
+MAX_KEYPOINTS = 600  # At 24 bytes each. A thousand find objects and crops no better.
 _GREY, _RGB, _HSV, _OPPONENT = range(4)
 _FAINTEST_GRADIENTS = 0.05  # Summed over a window; below it, a channel is only noise.
 
 
 class Keypoints(NamedTuple):
-    """Keypoints with their descriptors."""
+    """Keypoints with their descriptors, the strongest first."""
 
     frames: Array  # (n, 4) float32: x, y, sigma, angle
     descriptors: Array  # (n, 128 a channel) uint8
@@ -45,27 +45,27 @@ def _convert(pixels: Array, space: int, planes: Array) -> None:
 
 
 def channels(pixels: Array, space: str) -> Array:
-    """Return the float32 planes, (1 or 3, height, width), of RGB bytes in one of `SPACES`."""
+    """Return the float32 planes, (1 or 3, height, width), of grey bytes, or of RGB in one of `SPACES`."""
+    if pixels.ndim == 2:
+        return np.multiply(pixels[None], 1 / 255, dtype=np.float32)
     planes = np.empty((1 if space == "grey" else 3, *pixels.shape[:2]), np.float32)
     _convert(pixels.ravel(), SPACES.index(space), planes.reshape(len(planes), -1))
     return planes
 
 
 def _strongest(stacks: list[Array], count: int) -> list[Array]:
-    """Find the extrema of every octave, and keep the best `count` of all."""
+    """Find the extrema of every octave, and keep the best `count` of all. Merits replace the responses."""
     extrema = [find_extrema(levels) for levels in stacks]
     # Large keypoints survive blur and shrinking, so size counts beside contrast.
-    merits = [
-        found[:, RESPONSE] * 2 ** ((octave + found[:, LEVEL] / INTERVALS) / 2)
-        for octave, found in enumerate(extrema)
-    ]
-    ranks = np.argsort(np.argsort(-np.concatenate(merits), kind="stable"))
+    for octave, found in enumerate(extrema):
+        found[:, RESPONSE] *= 2 ** ((octave + found[:, LEVEL] / INTERVALS) / 2)
+    ranks = np.argsort(np.argsort(-np.concatenate(extrema)[:, RESPONSE], kind="stable"))
     kept = np.split(ranks < count, np.cumsum([len(found) for found in extrema])[:-1])
     return [found[mask] for found, mask in zip(extrema, kept, strict=True)]
 
 
 def sift(pixels: Array, space: str = "grey", max_keypoints: int = MAX_KEYPOINTS) -> Keypoints:
-    """Detect about `max_keypoints` on the brightness, and describe them on each channel.
+    """Detect up to `max_keypoints` on the brightness, and describe them on each channel.
 
     A blank or tiny picture has none.
     """
@@ -87,4 +87,6 @@ def sift(pixels: Array, space: str = "grey", max_keypoints: int = MAX_KEYPOINTS)
     for octave, found in enumerate(frames):
         found[:, LEVEL] = BASE_SIGMA * 2 ** (found[:, LEVEL] / INTERVALS)
         found[:, :3] *= 2**octave
-    return Keypoints(np.concatenate(frames), np.hstack(descriptors))
+    joined = np.concatenate(frames)
+    order = np.argsort(-joined[:, -1], kind="stable")[:max_keypoints]
+    return Keypoints(joined[order, :-1], np.hstack(descriptors)[order])
