@@ -12,7 +12,7 @@ import numpy as np
 from cbir.errors import UsageError
 from cbir.evaluation.retrieval import check_counts
 from cbir.retrieval.query import from_rows
-from cbir.retrieval.rank import FEWEST_CANDIDATES, Ranker
+from cbir.retrieval.rank import Ranker
 from cbir.store.columns import Column
 from cbir.store.datafiles import data_size
 from cbir.store.keypoints import Asked, KeypointBlock
@@ -133,7 +133,7 @@ def _compare_words(column: Column, rows: Array, k: int, n_queries: int) -> Itera
     postings, postings_build = _timed(lambda: Postings.build([block], 1))
 
     def search(some: Asked) -> Array:
-        found = postings.propose(some, min(max(k, FEWEST_CANDIDATES), len(rows)), everyone >= 0)
+        found = postings.propose(some, min(max(k, Postings.n_proposed), len(rows)), everyone >= 0)
         scores = block.scores(some, np.repeat(np.arange(len(found)), found.shape[1]), found.ravel())
         return np.sort(scores.reshape(found.shape))[:, -k:]
 

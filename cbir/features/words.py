@@ -33,7 +33,7 @@ DESCRIPTORS_PER_WORD = 64  # With far fewer, a word's signatures would split tru
 SIGNATURE_BITS = 128
 BEAM = 8
 _PLACE_BYTES = 8
-_EXTRA_WORDS = 2
+_EXTRA_WORDS, _EXPANDED = 2, 200  # For so many keypoints. Expanding all takes far longer, and gains little.
 _SMALL_PICTURE = 320 * 240
 _LARGE_PICTURE = 512 * 384  # The fine keypoints of a larger one are seldom among the strongest.
 
@@ -177,15 +177,15 @@ class Words(Feature):
         return mirrored
 
     def as_queries(self, codes: Sequence[Array], model: Arrays) -> list[Array]:
-        """Append each keypoint under the next nearest words too, where its match may have fallen.
+        """Append the strongest keypoints under the next nearest words too, where its match may have fallen.
 
         The descriptor is rebuilt from the signature, so a stored picture queries like a new one.
         """
-        vocabulary, queries = Vocabulary.from_arrays(model), []
-        for keypoints in codes:
-            points = vocabulary.points(keypoints)
-            words = vocabulary.codebook.nearest(points, 1 + _EXTRA_WORDS, BEAM)[1]
-            owners, choices = np.nonzero((words != keypoints["word"][:, None]) & (words >= 0))
-            extra = vocabulary.keypoints(points[owners], words[owners, choices], places_of(keypoints)[owners])
-            queries.append(end_to_end([keypoints, extra])[0])
-        return queries
+        vocabulary = Vocabulary.from_arrays(model)
+        strongest, starts = end_to_end([keypoints[:_EXPANDED] for keypoints in codes])
+        points = vocabulary.points(strongest)
+        words = vocabulary.codebook.nearest(points, 1 + _EXTRA_WORDS, BEAM // 2)[1]
+        owners, choices = np.nonzero((words != strongest["word"][:, None]) & (words >= 0))
+        extras = vocabulary.keypoints(points[owners], words[owners, choices], places_of(strongest)[owners])
+        each = np.split(extras, owners.searchsorted(starts[1:-1]))
+        return [end_to_end(both)[0] for both in zip(codes, each, strict=True)]

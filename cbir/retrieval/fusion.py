@@ -16,12 +16,16 @@ _TOP_SHARE = 0.02
 _TRUE_MATCHES = 5  # In a small collection, so many of the best may be matches and not background.
 
 
-def standardise(scores: Array, sample_scores: Array, floors: Sequence[float]) -> Array:
-    """Rescale (n_queries, n_rows, n_columns) similarities by those to the sample. A spread has a floor."""
-    ordered = np.sort(sample_scores, axis=1)
-    count = ordered.shape[1]
+def _median_and_high(sample_scores: Array) -> Array:
+    count = sample_scores.shape[1]
     skipped = min(max(round(_TOP_SHARE * count), _TRUE_MATCHES), count // 4)
-    median, high = ordered[:, (count - 1) // 2, None], ordered[:, count - 1 - skipped, None]
+    return np.sort(sample_scores, axis=1)[:, [(count - 1) // 2, count - 1 - skipped]]
+
+
+def standardise(scores: Array, sample_scores: Sequence[Array], floors: Sequence[float]) -> Array:
+    """Rescale (n_queries, n_rows, n_columns) similarities by each column's to the sample, down to a floor."""
+    marks = np.stack(list(map(_median_and_high, sample_scores)), axis=2)
+    median, high = marks[:, :1], marks[:, 1:]
     return np.asarray((scores - median) / np.maximum(high - median, np.array(floors, np.float32)))
 
 

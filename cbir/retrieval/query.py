@@ -73,9 +73,11 @@ def file_id_of(snapshot: Snapshot, target: Target, *, must_be_current: bool = Fa
 def row_of(snapshot: Snapshot, target: Target) -> int:
     """Return an indexed picture's row; of a video, the nearest key frame's."""
     item = target if isinstance(target, Item) else Item(file_id_of(snapshot, target))
-    rows = np.flatnonzero((snapshot.catalogue.owners == item.id) & snapshot.present)
+    rows = snapshot.rows_of_file(item.id)
     if not len(rows):
         raise UsageError(f"there is no image with the id {item.id}")
+    if len(rows) == 1:
+        return int(rows[0])
     return int(rows[np.nan_to_num(np.abs(snapshot.catalogue.times(rows) - (item.time or 0))).argmin()])
 
 

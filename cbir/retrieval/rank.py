@@ -16,12 +16,11 @@ from cbir.store.snapshot import Snapshot
 from cbir.work import Workers
 from etree.jit import Array
 
-FEWEST_CANDIDATES = 64  # From each finder.
 VERIFIED = 24  # Of the best rows overall, and as many of the best by keypoints alone.
 _CHANCE_INLIERS = 4  # Unrelated pictures reach this many.
 _INLIER_WEIGHT = 0.5
 _GRAPH_WEIGHT = 1.5  # Precision is level from 1 to 2.
-_SAME_OBJECT = 0.5  # So much from keypoints counts as much as the very same neighbourhood.
+_SAME_OBJECT = 0.3  # So much from keypoints counts as much as the very same neighbourhood.
 
 
 class Ranking(NamedTuple):
@@ -82,7 +81,6 @@ class Ranker:
     include_self: bool = False
     cluster: Workers | None = None
     verify: bool = True
-    n_candidates: int = FEWEST_CANDIDATES
     n_verified: int = VERIFIED
     thorough: bool = True  # See `Column.as_queries`.
     graph: Graph | None = None
@@ -105,8 +103,8 @@ class Ranker:
         thorough = self.thorough and not self.tfidf
         codes = query_codes(queries, self.columns)
         asked = {column.name: column.as_queries(codes[column.name], thorough) for column in self.columns}
-        count = max(k, self.n_candidates) + max(len(query.own_rows) for query in queries)
-        lookup = Lookup(asked, len(queries), count, self.exact, self.tfidf)
+        n_own = max(len(query.own_rows) for query in queries)
+        lookup = Lookup(asked, len(queries), k, n_own, self.exact, self.tfidf)
         rows, scores, sample_scores = find_candidates(self.snapshot, lookup, allow, self.cluster)
         floors = [column.floor for column in self.columns]
         parts = standardise(scores, sample_scores, floors) * weights_of(self.columns)

@@ -28,6 +28,7 @@ from cbir.store.segments import Block, Codec, SegmentFiles, SegmentReader, Segme
 from cbir.work import Workers
 from etree.jit import Array
 
+SAMPLE_ROWS = 512  # Enough to place the 98th percentile of a query's scores.
 _HISTOGRAMS_AT_ONCE = 256  # Each is as long as the vocabulary until it is made sparse.
 
 
@@ -44,6 +45,7 @@ class Column:
 
     block_type: ClassVar[type[Block]]
     finder_type: ClassVar[type[Finder]]
+    n_sampled: ClassVar[int] = SAMPLE_ROWS  # How much of the sample its scores are set against.
     is_dense: ClassVar[bool] = False  # Its codes can be averaged and laid out as points.
     has_keypoints: ClassVar[bool] = False  # Its matches can be checked by geometry.
 
@@ -118,8 +120,11 @@ class Column:
     def _expanded(self, codes: Sequence[Array]) -> Sequence[Array]:
         return self._feature.as_queries(codes, self.codec.model) if self._feature else codes
 
-    def propose(self, asked: Any, n_queries: int, count: int, allow: Array, tfidf: bool = False) -> Array:
-        """Return for each query at least `count` likely rows, or all that are allowed."""
+    def propose(
+        self, asked: Any, n_queries: int, k: int, n_passed: int, allow: Array, tfidf: bool = False
+    ) -> Array:
+        """Return for each query some likely rows: at least k, even if `n_passed` are passed over."""
+        count = max(k, self.finder_type.n_proposed) + n_passed
         return self.finders.propose(asked, n_queries, count, allow, tfidf and self.has_keypoints)
 
     def points(self, codes: Sequence[Array]) -> Any:
@@ -182,6 +187,7 @@ class KeypointColumn(Column):
 
     block_type, finder_type = KeypointBlock, Postings
     has_keypoints = True
+    n_sampled = SAMPLE_ROWS // 4  # Each costs far more, and their spread is mostly below the floor anyway.
 
     @property
     def idf(self) -> Array:

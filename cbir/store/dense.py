@@ -13,9 +13,12 @@ from etree.arrayfile import Arrays, expect
 from etree.distance import prefetch_row, product
 from etree.index import TreeIndex
 from etree.jit import Array, kernel
+from etree.projection import SAMPLE_ROWS, principal_axes
 from etree.storage import FLOAT16, batches
+from etree.threads import over_slices, serial_blas
 
 _RECALL = 0.95
+_HISTOGRAM_AXES = 128  # Along so many, the ten nearest histograms are among the first 32.
 _AHEAD = 2  # Rows.
 
 
@@ -97,39 +100,51 @@ class VectorBlock:
         return _cosines(stored, self.lengths, asked, askers, rows)
 
 
-class VectorTree:
-    """The finder of a dense column: a `TreeIndex` of rounded copies of its vectors."""
+def _points(vectors: Array, axes: Array) -> Array:
+    return np.asarray(vectors @ axes) if axes.size else vectors
 
+
+class VectorTree:
+    """The finder of a dense column: a `TreeIndex` of its vectors, rounded, and shortened if bytes."""
+
+    n_proposed: ClassVar[int] = 64  # The neighbour graph reorders them; with 40 it gains less.
     most_scanned: ClassVar[int] = 4096  # Scoring so many in full takes about as long as a search.
 
-    def __init__(self, index: TreeIndex, telling: Array) -> None:
-        self._index, self._telling = index, telling
+    def __init__(self, index: TreeIndex, telling: Array, axes: Array) -> None:
+        self._index, self._telling, self._axes = index, telling, axes
 
     @classmethod
     def build(cls, blocks: Sequence[VectorBlock], n_jobs: int) -> Self:
         """Index the rows of some blocks, numbered through."""
-        points, filled = np.empty((sum(map(len, blocks)), blocks[0].width), np.float16), 0
-        for block in blocks:
-            for part in batches(*block.vectors.shape):
-                points[filled:][part] = unit_rows(block.vectors[part])
-            filled += len(block)
+        n_rows, axes = sum(map(len, blocks)), np.zeros((blocks[0].width, 0), np.float32)
+        runs = [block.vectors[part] for block in blocks for part in batches(*block.vectors.shape)]
+        with serial_blas():
+            if runs[0].dtype == np.uint8 and blocks[0].width > 2 * _HISTOGRAM_AXES:
+                sample = unit_rows(np.concatenate([run[:: n_rows // SAMPLE_ROWS + 1] for run in runs]))
+                axes = principal_axes(sample, _HISTOGRAM_AXES, np.random.default_rng(0))[1].astype(np.float32)
+
+            def points_of(which: slice) -> Array:
+                return _points(unit_rows(runs[which.start]), axes).astype(np.float16)
+
+            points = np.concatenate(over_slices(points_of, len(runs), n_jobs, 1))
         telling = np.concatenate([block.lengths > 0 for block in blocks])
-        return cls(TreeIndex.build(points, n_jobs=n_jobs, storage="int8"), telling)
+        return cls(TreeIndex.build(points, n_jobs=n_jobs, storage="int8"), telling, axes)
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
         """Restore a tree, raising ValueError if the arrays do not fit together."""
         index = TreeIndex.from_arrays(arrays)
         expect(arrays["telling"], np.uint8, index.n_ids)
-        return cls(index, arrays["telling"] != 0)
+        return cls(index, arrays["telling"].view(bool), arrays["axes"])
 
     def to_arrays(self) -> Arrays:
         """Flatten for a file."""
-        return self._index.to_arrays() | {"telling": self._telling.view(np.uint8)}
+        return self._index.to_arrays() | {"telling": self._telling.view(np.uint8), "axes": self._axes}
 
     def propose(self, asked: Array, count: int, allow: Array) -> Array:
         """Return for each query about the `count` nearest allowed rows. Zeros come last."""
-        _check_width(asked, self._index.n_dimensions)
+        _check_width(asked, len(self._axes))
         telling = allow & self._telling
-        allow = telling if np.count_nonzero(telling) >= count else allow
-        return self._index.search(asked, count, _RECALL, None if allow.all() else allow)[1]
+        n_telling = np.count_nonzero(telling)
+        mask = None if n_telling == len(allow) else telling if n_telling >= count else allow
+        return self._index.search(_points(asked, self._axes), count, _RECALL, mask)[1]

@@ -19,13 +19,14 @@ from etree.jit import Array
 
 MOST_ROWS = 1 << 20  # Bounds the memory of a build; postings number rows in 20 bits.
 _MOST_CHANGE = 0.2
-_LAYOUT = "1"  # A new version of the package leaves these caches alone, unless this changes.
+_LAYOUT = "2"  # A new version of the package leaves these caches alone, unless this changes.
 _PAIRS_AT_ONCE = 1 << 21
 
 
 class Finder(Protocol):
     """An index of one feature's codes."""
 
+    n_proposed: ClassVar[int]  # The fewest rows that a search asks it for.
     most_scanned: ClassVar[int]  # So few rows need none.
 
     @classmethod

@@ -5,7 +5,6 @@ whose list grows past a threshold splits: its postings are clustered into cells 
 A query keypoint then votes in the few cells nearest to it, so its work hardly grows with the collection.
 """
 
-import os
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple, Self
 
@@ -19,17 +18,19 @@ from etree.distance import offer
 from etree.jit import Array, inner, kernel
 from etree.threads import over_slices
 
-_E = lambda n, d: type(d)(os.environ.get(n, d))
 _ROW_BITS = 20  # A posting is a row in its low bits, and as much of a signature as fits above.
 _ROW_MASK = (1 << _ROW_BITS) - 1
-_LISTED = _E("LISTED", 200)  # Keypoints of each picture.
-_CELL = _E("CELL", 96)  # Postings, on average.
-_TRAINING_SHARE, _ROUNDS = 4, _E("ROUNDS", 2)  # Cells are learnt from every fourth posting.
-_FARTHEST = _E("FAR", 13)  # Of a posting's 44 bits.
-_VOTES = (np.maximum(1 - np.arange(65) / (_FARTHEST + 2), 0) ** _E("POW", 2.0)).astype(np.float32)
-_MOST_PROBES = 16
-_PROBE = _E("PROBE", 0.7)
-_BURST = _E("BURST", 0.5)
+_LISTED = (
+    200  # Keypoints of each picture. With 128, one more small crop in a hundred is lost among a million.
+)
+_CELL = 96  # Postings on average, which balances finding a cell against reading it.
+_TRAINING_SHARE, _ROUNDS = 4, 2  # Cells are learnt from every fourth posting.
+_EFFORT, _MOST_PROBES = (
+    0.25,
+    8,
+)  # Of n cells, 1 + effort * sqrt(n) are read. Three times as many find no more.
+_FARTHEST = 13  # Of a posting's 44 bits. Unrelated keypoints of one word differ in about 20.
+_VOTES = (np.maximum(1 - np.arange(65) / (_FARTHEST + 2), 0) ** 2).astype(np.float32)
 _AHEAD = 6  # Cells.
 
 
@@ -67,9 +68,9 @@ def _list(
 @inner
 def _rank_of(centres: Array, cell: int, first: int, second: int) -> int:
     """Return a number that orders cells by their distance, and has the cell in its low half."""
-    return (
-        simd.count_bits(centres[cell, 0] ^ first & ~_ROW_MASK) + simd.count_bits(centres[cell, 1] ^ second)
-    ) << 32 | cell
+    centre = centres[np.uint64(cell)]
+    distance = simd.count_bits(centre[0] ^ first & ~_ROW_MASK) + simd.count_bits(centre[1] ^ second)
+    return int(distance << 32 | cell)
 
 
 @inner
@@ -120,11 +121,12 @@ def _split(postings: Array, rests: Array, centres: Array, sizes: Array) -> None:
 def _route(lists: Lists, keypoint: Array, ranks: Array) -> int:
     """Put a keypoint's nearest cells into `ranks`, and return how many."""
     start, end = lists.first_cells[keypoint["word"]], lists.first_cells[keypoint["word"] + 1]
-    count = min(int(_PROBE * np.sqrt(end - start)) + 1, end - start, _MOST_PROBES)
+    count = min(int(_EFFORT * np.sqrt(end - start)) + 1, int(end - start), _MOST_PROBES)
     first, second = keypoint["signature"][0], keypoint["signature"][1]
-    ranks[:count] = 1 << 62
-    for cell in range(np.uint64(start), np.uint64(end)):
-        rank, at = _rank_of(lists.centres, np.int64(cell), first, second), count - 1
+    for at in range(count):
+        ranks[at] = 1 << 62
+    for cell in range(start, end):
+        rank, at = _rank_of(lists.centres, cell, first, second), count - 1
         if rank < ranks[at]:
             while at and rank < ranks[at - 1]:
                 ranks[at] = ranks[at - 1]
@@ -164,7 +166,7 @@ def _vote(
             n_close += np.uint64(simd.count_bits((posting ^ signature) & ~_ROW_MASK) <= _FARTHEST)
         if probe + 1 == n_probes or probes[probe + 1, 0] != number:
             # A keypoint that matches many rows, such as a plain corner, says little of each.
-            weight = weights[number] / np.float32(n_close + 1) ** np.float32(_BURST)
+            weight = weights[number] / np.sqrt(np.float32(n_close + 1))
             for posting in close[: int(n_close)]:
                 row = np.uint64(posting & len(votes) - 1)
                 voted[n_voted] = row
@@ -201,6 +203,7 @@ def _propose(lists: Lists, asked: Asked, allow: Array, room: int, best: Array) -
 class Postings:
     """The finder of a column of keypoints."""
 
+    n_proposed: ClassVar[int] = 32  # What keypoints find at all is nearly always among their first few.
     most_scanned: ClassVar[int] = 1024  # Scoring so many in full takes about as long as a search.
 
     def __init__(self, lists: Lists) -> None:

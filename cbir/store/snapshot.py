@@ -15,7 +15,7 @@ from cbir.images.files import Hash, hash_of, is_same_file
 from cbir.images.walk import absolute
 from cbir.store.cache import Cache
 from cbir.store.catalogue import Catalogue, Ids
-from cbir.store.columns import Column, dense, open_columns, open_segments
+from cbir.store.columns import SAMPLE_ROWS, Column, dense, open_columns, open_segments
 from cbir.store.datafiles import data_size, interpreting, read_data
 from cbir.store.files import File, State
 from cbir.store.manifest import DATA, Manifest
@@ -25,7 +25,6 @@ from cbir.store.segments import SegmentReader
 from etree.durable import StrPath
 from etree.jit import Array
 
-_SAMPLE_ROWS = 512  # Enough to place the 98th percentile of a query's scores.
 _VERIFIED_BYTES = 32 << 20  # About 150,000 files, checked in 20 ms.
 _GOLDEN_RATIO = 0x9E3779B1  # As a 32-bit fraction; it scatters the frames of one video.
 
@@ -159,9 +158,9 @@ class Snapshot:
     def sample(self) -> Array:
         """The rows that stand for the collection: the first of `shuffled`, found without a sort."""
         rows = np.flatnonzero(self.present)
-        if len(rows) > _SAMPLE_ROWS:
-            rows = np.sort(rows[np.argpartition(self.identities(rows), _SAMPLE_ROWS)[:_SAMPLE_ROWS]])
-        return rows
+        if len(rows) > SAMPLE_ROWS:
+            rows = rows[np.argpartition(self.identities(rows), SAMPLE_ROWS)[:SAMPLE_ROWS]]
+        return rows[np.argsort(self.identities(rows))]
 
     def file(self, row: int) -> File:
         """Return a row's file."""
@@ -184,6 +183,11 @@ class Snapshot:
     def rows_of(self, file_ids: Ids) -> Array:
         """Mask the present rows of some files."""
         return self.catalogue.rows_of(file_ids) & self.present
+
+    def rows_of_file(self, file_id: int) -> Array:
+        """Return the present rows of one file."""
+        rows = np.flatnonzero(self.catalogue.owners == file_id)
+        return rows[self.present[rows]]
 
     def find(self, path: StrPath) -> int | None:
         """Return the id of the file that has a path. It may be missing just now."""

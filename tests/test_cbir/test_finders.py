@@ -31,7 +31,9 @@ def photos(demo, tmp_path, monkeypatch):
         monkeypatch.setattr(kind, "most_scanned", 8)
     folder = tmp_path / "photos"
     folder.mkdir()
-    return [shutil.copy(hit.path, folder / f"{n}.jpg") for n, hit in enumerate(demo.collection.browse(limit=1000))]
+    return [
+        shutil.copy(hit.path, folder / f"{n}.jpg") for n, hit in enumerate(demo.collection.browse(limit=1000))
+    ]
 
 
 def stored(collection):
@@ -48,9 +50,9 @@ def test_finders_follow_growth_and_removal(photos, tmp_path):
     collection = Collection.create(tmp_path / "index", "hsv,sift")
     collection.update(photos[:-1])
     before = stored(collection)
-    assert {"finder.hsv.0-1.h5", "finder.sift.0-1.h5"} <= before.keys()
+    assert {"finder.hsv.0-2.h5", "finder.sift.0-2.h5"} <= before.keys()
     collection.update(photos[-1])
-    assert stored(collection)["finder.sift.0-1.h5"] == before["finder.sift.0-1.h5"]
+    assert stored(collection)["finder.sift.0-2.h5"] == before["finder.sift.0-2.h5"]
     assert collection.search(photos[-1], 1, include_self=True, features="sift")[0].path == str(photos[-1])
     assert_agrees_with_exact(collection)
     assert_agrees_with_exact(collection, filters=Filters(folders=photos[::3]))
@@ -65,6 +67,6 @@ def test_a_lost_or_damaged_finder_is_made_again(photos, tmp_path):
     collection = Collection.create(tmp_path / "index", "hsv,sift")
     collection.update(photos)
     expected = collection.search(photos[0])
-    (collection.path / "cache/finder.hsv.0-1.h5").unlink()
-    (collection.path / "cache/finder.sift.0-1.h5").write_bytes(b"damaged")
+    (collection.path / "cache/finder.hsv.0-2.h5").unlink()
+    (collection.path / "cache/finder.sift.0-2.h5").write_bytes(b"damaged")
     assert Collection.open(collection.path).search(photos[0]) == expected
