@@ -64,7 +64,7 @@ def _leavers(
     catalogue: Catalogue, unsettled: Array, scan: Scan, arrivals: dict[bytes, Stamp]
 ) -> tuple[list[File], list[File]]:
     """Return the files that are not as recorded, and the unscanned ones that arrivals may be links to."""
-    was_scanned = np.array(scan.covers(catalogue.paths(unsettled)), bool)
+    was_scanned = scan.covers_files(catalogue, unsettled)
     alike = catalogue.with_sizes({stamp.size for stamp in arrivals.values()})
     leavers = catalogue.files(unsettled[was_scanned])
     staying: list[File] = []

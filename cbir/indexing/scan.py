@@ -4,11 +4,16 @@ import os
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from cbir.errors import UsageError
 from cbir.images.walk import SEPARATOR, Exclusions, Found, absolute, as_folder, find_files, is_reached
+from cbir.store.catalogue import Catalogue
 from cbir.store.writer import Writer
 from etree.durable import StrPath
+from etree.jit import Array
 
+_FEW_ROOTS = 20  # Looking under each of so many is quicker than looking at each file.
 NO_PATHS = "name a folder or an image to index"
 
 
@@ -27,6 +32,12 @@ class Scan:
         """Say of each file whether it would have been found if it were there."""
         folders, files = self._folders, self._files
         return [path in files or path.startswith(folders) for path in paths]
+
+    def covers_files(self, catalogue: Catalogue, ids: Array) -> Array:
+        """Mask the files that would have been found if they were there."""
+        if 0 < len(self.roots) <= _FEW_ROOTS:
+            return np.isin(ids, np.concatenate(list(map(catalogue.under, self.roots))))
+        return np.array(self.covers(catalogue.paths(ids)), bool)
 
     def absent_folders(self) -> list[str]:
         """Return the roots that are not there now."""

@@ -181,7 +181,8 @@ class Update:
         """Store the labels that come from files and folders, and say in the report what became of them."""
         writer, catalogue = self._writer, self._writer.catalogue
         with writer.editing_labels() as labels:
-            arrivals = np.intersect1d(self._arrivals, catalogue.ids(missing=False)).astype(np.int64)
+            arrivals = np.unique(np.array(self._arrivals, np.int64))
+            arrivals = arrivals[np.isin(arrivals, catalogue.ids(missing=False))]
             pass_on_labels(catalogue, labels, self._tally.just_left, arrivals)
             report.labelled, report.unmatched = attach_rows(catalogue, labels, self._label_rows)
             if writer.manifest.labels_from_folders:

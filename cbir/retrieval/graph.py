@@ -24,7 +24,7 @@ from cbir.store.snapshot import Snapshot
 from cbir.work import Progress, in_batches, no_progress
 from etree.arrayfile import Arrays, group_of, prefixed
 from etree.index import TreeIndex
-from etree.jit import Array
+from etree.jit import Array, kernel
 from etree.threads import serial_blas
 
 _WIDTH = 64  # Of a place. Wider ones rank no better.
@@ -50,9 +50,17 @@ def _different(identities: Array) -> Array:
     return np.asarray(ordered[np.append(True, ordered[1:] != ordered[:-1])])
 
 
+@kernel
 def _lacking(identities: Array, known: Array) -> Array:
     """Return those of some identities that are not among others. Both are in order."""
-    return np.asarray(identities[known.take(known.searchsorted(identities), mode="clip") != identities])
+    lacking, count, at = np.empty_like(identities), 0, 0
+    for identity in identities:
+        while at < len(known) and known[at] < identity:
+            at += 1
+        if at == len(known) or known[at] != identity:
+            lacking[count] = identity
+            count += 1
+    return lacking[:count].copy()
 
 
 def _gathered(parts: Sequence[Array], nodes: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from cbir.images.files import Hash, Stamp
 from cbir.images.walk import SEPARATOR
 from cbir.store import format1
-from cbir.store.files import FRAME_FIELDS, RECORD, File, State, clock_seconds
+from cbir.store.files import FLAGS, FRAME_FIELDS, RECORD, File, State, clock_seconds
 from cbir.store.paths import Paths
 from cbir.store.strings import pack_texts, unpack_texts
 from etree.arrayfile import Arrays, expect
@@ -54,6 +54,11 @@ class Catalogue:
         return np.ascontiguousarray(self._records["id"])
 
     @functools.cached_property
+    def _flags(self) -> Array:
+        """The end of each record by itself, which is far quicker to scan."""
+        return self._records.view(np.int64).reshape(-1, RECORD.itemsize // 8)[:, -1].copy().view(FLAGS)
+
+    @functools.cached_property
     def _position_of_id(self) -> Array:
         positions = np.zeros(self._ids.max(initial=0) + 1, np.int64)
         positions[self._ids] = np.arange(len(self._ids))
@@ -85,10 +90,10 @@ class Catalogue:
         """Return the ids of all files, or of those in one of some states and with these flags."""
         mask = np.full(len(self._records), not states)
         for state in states:
-            mask |= self._records["state"] == state.value
+            mask |= self._flags["state"] == state.value
         for name, wanted in (("missing", missing), ("surveyed", surveyed), ("is_new", is_new)):
             if wanted is not None:
-                mask &= self._records[name] == wanted
+                mask &= self._flags[name] == wanted
         return self._ids[mask]
 
     def knows(self, ids: Ids) -> Array:
@@ -155,6 +160,8 @@ class Catalogue:
     def resembling(self, fingerprints: Array) -> Array:
         """Return the ids of the files that share bytes or pixels with some fingerprints, or once did."""
         known = fingerprints[fingerprints[:, 0] != 0]
+        if not len(known):
+            return self._ids[:0]
         mask = np.isin(self._records["hash0"], known[:, 0])
         mask |= np.isin(self._records["pixels"], known[known[:, 2] != 0, 2])
         return np.union1d(self._ids[mask], self._former[np.isin(self._former[:, 1], known[:, 0]), 0])
@@ -216,7 +223,7 @@ class Catalogue:
     # Changes
 
     def _forget_lookups(self) -> None:
-        for name in ("_ids", "_position_of_id", "holders"):
+        for name in ("_ids", "_flags", "_position_of_id", "holders"):
             self.__dict__.pop(name, None)
 
     def append(self, files: Sequence[File]) -> None:
@@ -233,6 +240,7 @@ class Catalogue:
         records = np.array([file.to_record() for file in files], RECORD)
         is_rearranged = (self._records["missing"][positions] != records["missing"]).any()
         self._records[positions] = records
+        self._flags[positions] = records[list(FLAGS.names or ())]
         placed = zip(positions.tolist(), self._paths.take(positions), files, strict=True)
         if moved := {position: file.path for position, old, file in placed if file.path != old}:
             self._paths = self._paths.replaced(moved)
@@ -254,7 +262,8 @@ class Catalogue:
 
     def settle(self) -> None:
         """Record that no file which has been read is a missing one in a new form."""
-        self._records["is_new"] &= self._records["state"] != State.INDEXED
+        settled = self._positions(self.ids(State.INDEXED, is_new=True))
+        self._records["is_new"][settled] = self._flags["is_new"][settled] = False
 
     def relocate(self, moves: Mapping[bytes, bytes]) -> None:
         """Change the beginnings of paths. Of two roots that hold a file, the later one decides."""
@@ -338,7 +347,7 @@ class Catalogue:
         arrays: Arrays = {"owners": self.owners, "times": self._times, "former": self._former}
         arrays["began_in_format1"] = np.array([self.began_in_format1], np.uint8)
         arrays["records"] = self._records.view(np.uint8).reshape(-1, RECORD.itemsize)
-        return arrays | {"paths": self._paths.octets} | pack_texts("reasons", self._reasons)
+        return arrays | self._paths.to_arrays() | pack_texts("reasons", self._reasons)
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, n_rows: int, version: int) -> Self:
@@ -349,10 +358,7 @@ class Catalogue:
         expect(arrays["times"], np.float64, n_rows)
         expect(arrays["former"], np.int64, len(arrays["former"]), 3)
         catalogue = cls()
-        catalogue._paths, catalogue._reasons = (
-            Paths.from_array(arrays["paths"]),
-            unpack_texts("reasons", arrays),
-        )
+        catalogue._paths, catalogue._reasons = (Paths.from_arrays(arrays), unpack_texts("reasons", arrays))
         expect(arrays["records"], np.uint8, len(catalogue._paths), RECORD.itemsize)
         catalogue._records = np.require(arrays["records"], requirements="W").reshape(-1).view(RECORD)
         catalogue.owners, catalogue._times = arrays["owners"].copy(), arrays["times"]

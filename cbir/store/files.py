@@ -18,17 +18,20 @@ from cbir.images.video import video_date
 _EPOCH, _SECOND = datetime(1970, 1, 1), timedelta(seconds=1)
 
 FRAME_FIELDS = ("width", "height", "left", "top", "shown_width", "shown_height")
+FLAGS = np.dtype(
+    [
+        ("state", "u1"),
+        *((name, "?") for name in ("missing", "has_date", "has_more_frames", "surveyed", "is_new")),
+        ("unused", "<u2"),
+    ]
+)
 # It has no padding, so that equal records are equal bytes.
 RECORD = np.dtype(
     [(name, "<i8") for name in ("id", "bytes", "modified", "changed", "inode", "hash0", "hash1", "pixels")]
     + [(name, "<i4") for name in FRAME_FIELDS]
     + [("taken", "<i8"), ("sidecars", "<i8")]
     + [(name, "<f4") for name in Quality._fields]
-    + [
-        ("state", "u1"),
-        *((name, "?") for name in ("missing", "has_date", "has_more_frames", "surveyed", "is_new")),
-    ]
-    + [("unused", "<u2")]
+    + FLAGS.descr
 )
 
 

@@ -9,6 +9,7 @@ from cbir.features.keypoints import KEYPOINT, SHRINK, make_keypoints
 from cbir.features.registry import restore_feature
 from cbir.images.quality import Quality
 from cbir.store.files import FRAME_FIELDS, RECORD, State
+from cbir.store.paths import Paths
 from cbir.store.strings import pack_paths, unpack_bytes
 from etree.arrayfile import Arrays, group_of
 from etree.index import FlatIndex
@@ -77,7 +78,7 @@ def migrate_catalogue(arrays: Arrays) -> Arrays:
     records["state"][was_readable] = State.BLOCKED
     return arrays | {
         "records": records.view(np.uint8).reshape(-1, RECORD.itemsize),
-        "paths": pack_paths(unpack_bytes("paths", arrays)).copy(),
+        **Paths.of(unpack_bytes("paths", arrays)).to_arrays(),
         "former": np.zeros((0, 3), np.int64),
     }
 

@@ -66,7 +66,7 @@ class Manifest:
     unreachable: dict[str, str] = field(default_factory=dict)  # Broken links and closed folders.
     next_id: int = 0
     catalogue: str | None = None
-    patch: str | None = None  # What has changed in the catalogue since its file was written.
+    patch: str | None = None  # For a large catalogue: what has changed since its file was written.
     segments: list[Segment] = field(default_factory=list)
     format: int = FORMAT  # As it was stored. An older one has been migrated in memory.
 

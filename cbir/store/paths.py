@@ -8,6 +8,7 @@ import numpy as np
 
 from cbir.store.foreign import native
 from cbir.store.strings import pack_paths, unpack_paths
+from etree.arrayfile import Arrays, expect, expect_offsets
 from etree.jit import Array, kernel
 
 _FEW = 16  # A path cut out by itself takes about as long as so many in a split of all.
@@ -29,8 +30,9 @@ def _starting_with(octets: Array, starts: Array, prefix: Array) -> Array:
 class Paths:
     """A list of paths that never changes. Each is ended by a NUL."""
 
-    def __init__(self, octets: Array) -> None:
-        self.octets = octets
+    def __init__(self, octets: Array, starts: Array | None = None) -> None:
+        self._octets = octets
+        self._starts = np.concatenate([[0], np.flatnonzero(octets == 0) + 1]) if starts is None else starts
 
     @classmethod
     def of(cls, paths: Iterable[bytes]) -> Self:
@@ -38,26 +40,29 @@ class Paths:
         return cls(pack_paths(paths).copy())
 
     @classmethod
-    def from_array(cls, octets: Array) -> Self:
+    def from_arrays(cls, arrays: Arrays) -> Self:
         """Read stored paths, and respell them if another kind of system wrote them."""
-        paths = cls(octets)
-        is_native = all(native(first) == first for first in paths.take(np.arange(len(paths))[:1]))
-        return paths if is_native else cls.of(unpack_paths(octets))
+        octets, starts = arrays["paths"], arrays["path_starts"]
+        expect(octets, np.uint8, len(octets))
+        expect(starts, np.int64, len(starts))
+        expect_offsets(starts, len(octets))
+        paths = cls(octets, starts)
+        return paths if not len(paths) or native(paths[0]) == paths[0] else cls.of(unpack_paths(octets))
 
-    @functools.cached_property
-    def _starts(self) -> Array:
-        return np.concatenate([[0], np.flatnonzero(self.octets == 0) + 1])
+    def to_arrays(self) -> Arrays:
+        """Flatten for a file."""
+        return {"paths": self._octets, "path_starts": self._starts}
 
     @functools.cached_property
     def listed(self) -> list[bytes]:
         """All the paths."""
-        return self.octets.tobytes().split(b"\0")[:-1]
+        return self._octets.tobytes().split(b"\0")[:-1]
 
     def __len__(self) -> int:
         return len(self._starts) - 1
 
     def __getitem__(self, position: int) -> bytes:
-        return self.octets[self._starts[position] : self._starts[position + 1] - 1].tobytes()
+        return self._octets[self._starts[position] : self._starts[position + 1] - 1].tobytes()
 
     def take(self, positions: Array) -> list[bytes]:
         """Return some of the paths."""
@@ -66,11 +71,13 @@ class Paths:
 
     def starting_with(self, prefix: bytes) -> Array:
         """Return the positions of the paths that begin so. With a NUL at its end, they must equal it."""
-        return _starting_with(self.octets, self._starts, np.frombuffer(prefix, np.uint8).copy())
+        return _starting_with(self._octets, self._starts, np.frombuffer(prefix, np.uint8).copy())
 
     def extended(self, paths: Iterable[bytes]) -> Self:
         """Return these paths and more."""
-        return type(self)(np.concatenate([self.octets, pack_paths(paths)]))
+        more = self.of(paths)
+        starts = np.concatenate([self._starts[:-1], more._starts + len(self._octets)])
+        return type(self)(np.concatenate([self._octets, more._octets]), starts)
 
     def replaced(self, paths: Mapping[int, bytes]) -> Self:
         """Return these paths with others at some positions."""
@@ -78,4 +85,4 @@ class Paths:
 
     def kept(self, mask: Array) -> Self:
         """Return the masked paths."""
-        return type(self)(self.octets[np.repeat(mask, np.diff(self._starts))])
+        return type(self)(self._octets[np.repeat(mask, np.diff(self._starts))])

@@ -112,9 +112,9 @@ def _split(postings: Array, rests: Array, centres: Array, sizes: Array) -> None:
         cells[at] = _nearest_cell(centres, postings[at], rests[at])
         sizes[cells[at]] += 1
     ends, unordered = np.cumsum(sizes) - sizes, postings.copy()
-    for at, cell in enumerate(cells):
-        postings[ends[cell]] = unordered[at]
-        ends[cell] += 1
+    for at in range(len(cells)):
+        postings[ends[cells[at]]] = unordered[at]
+        ends[cells[at]] += 1
 
 
 @inner

@@ -26,6 +26,7 @@ from etree.durable import StrPath
 from etree.jit import Array
 
 _VERIFIED_BYTES = 32 << 20  # About 150,000 files, checked in 20 ms.
+_ROW_MASK = 2**32 - 1
 _GOLDEN_RATIO = 0x9E3779B1  # As a 32-bit fraction; it scatters the frames of one video.
 
 
@@ -195,16 +196,18 @@ class Snapshot:
         return next((file_id for file_id in found if file_id is not None), None)
 
     @functools.cached_property
-    def _by_hash(self) -> tuple[Array, Array]:
+    def _by_hash(self) -> Array:
+        """The present rows in the low bits of their hashes, in order. That sorts far faster than a pair."""
         rows = np.flatnonzero(self.present)
-        rows = rows[np.argsort(self._hashes[rows])]
-        return self._hashes[rows], rows
+        return np.sort(self._hashes[rows] & ~_ROW_MASK | rows)
 
     def copies(self, content: Hash) -> Array:
         """Return the present rows of the files with this content."""
-        hashes, rows = self._by_hash
-        rows = np.sort(rows[hashes.searchsorted(content[0]) : hashes.searchsorted(content[0], side="right")])
-        return np.asarray(rows[self.catalogue.fingerprints(self.catalogue.owners[rows])[:, 1] == content[1]])
+        start, end = self._by_hash.searchsorted([content[0] & ~_ROW_MASK, content[0] | _ROW_MASK])
+        rows = self._by_hash[start:end] & _ROW_MASK
+        return np.asarray(
+            rows[(self.catalogue.fingerprints(self.catalogue.owners[rows])[:, :2] == content).all(axis=1)]
+        )
 
     def identify(self, path: StrPath) -> tuple[Array, Array]:
         """Return the present rows that are this very file, by whatever link, and those with its content."""

@@ -32,7 +32,7 @@ from cbir.store.manifest import (
     Segment,
     is_vacant,
 )
-from cbir.store.patches import patch_for
+from cbir.store.patches import patch_for, with_room
 from cbir.store.segments import Segments
 from cbir.store.snapshot import Snapshot, load_catalogue
 from etree.threads import deferred_interrupt
@@ -169,10 +169,18 @@ class Writer:
 
     def _write_catalogue(self) -> None:
         manifest, arrays = self.manifest, self.catalogue.to_arrays()
-        if patch := manifest.catalogue and patch_for(read_data(self.folder, manifest.catalogue), arrays):
-            manifest.patch = write_data(self.folder, patch)
-        else:
-            manifest.catalogue, manifest.patch = write_data(self.folder, arrays), None
+        patch = (
+            patch_for(read_data(self.folder, manifest.catalogue), arrays)
+            if manifest.catalogue and manifest.patch
+            else None
+        )
+        if patch is None:
+            base = with_room(arrays)
+            manifest.catalogue, patch = (
+                write_data(self.folder, base or arrays),
+                base and patch_for(base, arrays),
+            )
+        manifest.patch = write_data(self.folder, patch) if patch else None
 
     def publish(self) -> None:
         """Put a draft in the index's place."""

@@ -31,6 +31,7 @@ def test_a_patch_is_small_and_restores_the_arrays(seed):
         for name, array in base.items()
     }
     arrays["table"][rng.integers(40_000, size=20)] = -1
+    base = patches.with_room(base)
     patch = patches.patch_for(base, arrays)
     assert sum(array.nbytes for array in patch.values()) < 4000
     assert all(np.array_equal(array, arrays[name]) for name, array in patches.patched(base, patch).items())
@@ -39,11 +40,9 @@ def test_a_patch_is_small_and_restores_the_arrays(seed):
 
 def test_updates_patch_the_catalogue_until_much_has_changed(tmp_path, monkeypatch):
     monkeypatch.setattr(patches, "_SMALLEST_PATCHED", 0)
-    monkeypatch.setattr(patches, "_LARGEST_SHARE", 0.1)
+    monkeypatch.setattr(patches, "_SPARE", 300)
     collection, photos = Collection.create(tmp_path / "index", "hsv"), tmp_path / "photos"
     collection.update(write_blobs(photos, range(300))[0].parent)
-    collection.remove(photos / "0.png")  # Whether or not that is a patch, the next change is.
-    collection.update()
     before, revision = Manifest.read(collection.path).catalogue, collection.info().revision
     write_blobs(photos, [300])
     collection.update()

@@ -23,7 +23,8 @@ from cbir.images import files, walk
 from cbir.store import foreign
 from cbir.store.label_store import StoredLabels
 from cbir.store.manifest import Manifest
-from cbir.store.strings import pack_paths, unpack_paths
+from cbir.store.paths import Paths
+from cbir.store.strings import unpack_paths
 from etree import TreeIndex
 from etree.arrayfile import read_arrays, write_arrays
 
@@ -59,7 +60,7 @@ def test_an_index_from_the_other_system_reads_nothing_again(library, monkeypatch
     stored = folder / "data" / manifest.catalogue
     arrays, header = read_arrays(stored)
     arrays = {name: array.copy() for name, array in arrays.items()}
-    arrays["paths"] = pack_paths(os.fsencode(abroad(path)) for path in unpack_paths(arrays["paths"]))
+    arrays |= Paths.of(os.fsencode(abroad(path)) for path in unpack_paths(arrays["paths"])).to_arrays()
     write_arrays(stored, arrays, header)
     manifest.home, *manifest.roots = map(abroad, (manifest.home, *manifest.roots))
     manifest.write(folder)
