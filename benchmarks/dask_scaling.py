@@ -8,27 +8,25 @@ from distributed import LocalCluster
 from timing import seconds
 
 from cbir import Collection
-from cbir.images.walk import images_in
 
 
-def dask_scaling(paths: list[str]) -> None:
-    """Time a first run, which also fits the vocabularies, and then adding to it."""
-    with tempfile.TemporaryDirectory() as work:
-        times = []
-        for n_workers in (1, 2):
-            with LocalCluster(n_workers=n_workers, threads_per_worker=1, dashboard_address=None) as cluster:
-                collection = Collection.create(
-                    Path(work, str(n_workers)), scheduler=cluster.scheduler_address, n_jobs=n_workers
-                )
-                folders = sorted({Path(path).parent for path in paths})
-                cut = len(folders) * 3 // 5
-                times.append([seconds(collection.update, some) for some in (folders[:cut], folders[cut:])])
-        for stage, one, two in zip(("with fitting", "adding"), *times, strict=True):
-            print(f"{stage}: one worker {one:.1f} s, two {two:.1f} s, {one / two:.2f} times")
+def dask_scaling(folder: Path) -> None:
+    """Time a first run, which also fits the vocabularies. The gain tells its serial share."""
+    times = []
+    for n_workers in (1, 2):
+        with (
+            tempfile.TemporaryDirectory() as work,
+            LocalCluster(n_workers=n_workers, threads_per_worker=1, dashboard_address=None) as cluster,
+        ):
+            collection = Collection.create(
+                Path(work, "index"), scheduler=cluster.scheduler_address, n_jobs=n_workers
+            )
+            times.append(seconds(collection.update, folder))
+    gain = times[0] / times[1]
+    print(f"{times[0]:.0f} s and {times[1]:.0f} s: {gain:.2f} times, at most {2 / gain - 1:.0%} serial")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("images", type=Path, help="a folder of 7,000 or more in subfolders, from crops.py")
-    photos = images_in([parser.parse_args().images])
-    dask_scaling(photos[:7000])
+    parser.add_argument("images", type=Path, help="a folder of about 20,000")
+    dask_scaling(parser.parse_args().images)

@@ -29,7 +29,7 @@ WORDS = 10_000
 def opencv_sift(pixels: Array, space: str = "grey") -> Keypoints:
     """OpenCV's SIFT as RootSIFT bytes, so that it can stand in for ours."""
     found, descriptors = cv2.SIFT_create(MAX_KEYPOINTS).detectAndCompute(
-        cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), None
+        pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), None
     )
     descriptors = np.zeros((0, 128)) if descriptors is None else descriptors
     roots = 512 * np.sqrt(descriptors / descriptors.sum(axis=1, keepdims=True).clip(min=1))

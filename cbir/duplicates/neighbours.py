@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from PIL import Image
 
+from cbir.duplicates.thumbnails import is_reframed
 from cbir.errors import CbirError
 from cbir.features.colour import THUMBNAIL_SIDE
 from cbir.features.vectors import unit_length
@@ -23,9 +24,12 @@ from cbir.store.files import File
 from cbir.work import Progress, in_batches
 from etree.index import TreeIndex
 from etree.jit import Array
+from etree.storage import batches
 
 _LEAST_COSINE = 0.98  # A copy a tenth of the size, at JPEG quality 20, reaches this.
 _CROWD = 6
+_MOST_SHIFT = 0.1  # Pixels of a thumbnail. Resizing moves nothing, so such a pair need not be read.
+_FIT_VALUES = 8 * THUMBNAIL_SIDE**2
 _SKETCH_SIDE, _COLOUR_SIDE = 96, 8
 _SKETCH_BUDGET = (
     4 * _SKETCH_SIDE
@@ -116,6 +120,10 @@ class Neighbours:
         is_close &= found != asking[:, None]
         is_crowded = is_close.sum(axis=1) >= _CROWD
         is_crowded |= _is_plain(queries)
+        askers, places = np.nonzero(is_close & ~is_crowded[:, None])
+        for part in batches(len(askers), _FIT_VALUES):
+            these = askers[part], places[part]
+            is_close[these] = ~is_reframed(queries[these[0]], thumbnails[ids[these]], _MOST_SHIFT)
         askers, places = np.nonzero(is_close & ~is_crowded[:, None])
         pairs = list(zip(asking[askers].tolist(), found[askers, places].tolist(), strict=True))
         if is_crowded.any():

@@ -12,7 +12,7 @@ from cbir.duplicates.alignment import Overlay, ToneFit, align, by_pixel, outlier
 from cbir.duplicates.resample import warp
 from cbir.features.sift.scale_space import SMALLEST_SIDE, blur
 from cbir.images.load import Picture
-from cbir.retrieval.frames import is_concentric, overhangs
+from cbir.retrieval.frames import ORIENTATIONS, is_concentric, overhangs
 from etree.jit import Array
 
 _FRAME_TOLERANCE = 0.003  # Of a side: about two pixels in 640.
@@ -142,16 +142,18 @@ def _is_pasted(outer: Picture, mapping: Array) -> bool:
     in_pixels = mapping[:2] * [[width], [height]]
     across, down = np.linalg.norm(in_pixels[:, :2], axis=0).round().astype(int)
     reach = 6  # Pixels on either side of an edge.
-    placing = in_pixels @ np.array(
-        [[1 / across, 0, -reach / across], [0, 1 / down, -reach / down], [0, 0, 1]]
-    )
-    around = warp(outer.grey(width, height), placing, across + 2 * reach, down + 2 * reach)
-    seams = []
-    for turns, beyond in enumerate(
-        [(0.5, -3 / down), (1 + 3 / across, 0.5), (0.5, 1 + 3 / down), (-3 / across, 0.5)]
-    ):
-        if np.abs(mapping[:2] @ [*beyond, 1] - 0.5).max() < 0.5:  # Otherwise that side is the outer's own.
-            strip = np.rot90(around, turns)[: 2 * reach, reach:-reach]
+    grey, seams = outer.grey(width, height), []
+    for turns in range(4):
+        length, depth = (down, across) if turns % 2 else (across, down)
+        # From a strip's pixels to the inner's unit square, with this side turned to the top.
+        placing = np.linalg.inv(ORIENTATIONS[turns]) @ [
+            [1 / length, 0, 0],
+            [0, 1 / depth, -reach / depth],
+            [0, 0, 1],
+        ]
+        beyond = mapping @ placing @ [length / 2, reach / 2, 1]
+        if np.abs(beyond[:2] - 0.5).max() < 0.5:  # Otherwise that side is the outer's own.
+            strip = warp(grey, in_pixels @ placing, length, 2 * reach)
             steps = np.abs(strip[2:] - strip[:-2]).mean(axis=1)
             seams.append(steps[reach - 2 : reach].max() > _SEAM * np.median(steps) + 1)
     return bool(seams) and np.mean(seams) > 0.5

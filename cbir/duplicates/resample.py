@@ -19,13 +19,17 @@ def _cubic(before: Float, start: Float, end: Float, after: Float, share: Float) 
 
 @inner
 def _along(line: Array, column: int, share: Float) -> Float:
-    at = np.uint32(column)  # Unsigned, so that numba adds no test for a negative index.
-    return _cubic(line[at], line[at + np.uint32(1)], line[at + np.uint32(2)], line[at + np.uint32(3)], share)
+    """Positions are unsigned, so that numba adds no test for a negative index."""
+    before, end, after = max(column - 1, 0), min(column + 1, len(line) - 1), min(column + 2, len(line) - 1)
+    return _cubic(
+        line[np.uint32(before)], line[np.uint32(column)], line[np.uint32(end)], line[np.uint32(after)], share
+    )
 
 
 @kernel
-def _warp(padded: Array, affine: Array, target: Array) -> None:
-    last_y, last_x = np.float32(padded.shape[0] - 4), np.float32(padded.shape[1] - 4)
+def _warp(plane: Array, affine: Array, target: Array) -> None:
+    bottom = plane.shape[0] - 1
+    last_y, last_x = np.float32(bottom), np.float32(plane.shape[1] - 1)
     for row in range(target.shape[0]):
         for column in range(target.shape[1]):
             x = affine[0, 0] * np.float32(column) + affine[0, 1] * np.float32(row) + affine[0, 2]
@@ -35,10 +39,10 @@ def _warp(padded: Array, affine: Array, target: Array) -> None:
             left, top = int(x), int(y)
             share = x - np.float32(left)
             target[row, column] = _cubic(
-                _along(padded[top], left, share),
-                _along(padded[top + 1], left, share),
-                _along(padded[top + 2], left, share),
-                _along(padded[top + 3], left, share),
+                _along(plane[np.uint32(max(top - 1, 0))], left, share),
+                _along(plane[np.uint32(top)], left, share),
+                _along(plane[np.uint32(min(top + 1, bottom))], left, share),
+                _along(plane[np.uint32(min(top + 2, bottom))], left, share),
                 y - np.float32(top),
             )
 
@@ -50,5 +54,7 @@ def warp(plane: Array, affine: Array, width: int, height: int) -> Array:
     """
     between_indices = np.column_stack([affine[:, :2], affine @ [0.5, 0.5, 1] - 0.5])
     target = np.empty((height, width), np.float32)
-    _warp(np.pad(plane, (1, 2), "edge"), np.ascontiguousarray(between_indices, np.float32), target)
+    _warp(
+        np.require(plane, requirements=["C", "W"]), np.ascontiguousarray(between_indices, np.float32), target
+    )
     return target

@@ -1,6 +1,6 @@
 """Finding a few suspects for each picture from what is stored, without comparing all pairs."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,16 +9,17 @@ from cbir.duplicates.thumbnails import likely_copies
 from cbir.features.colour import THUMBNAIL_SIDE
 from cbir.features.vectors import unit_length
 from cbir.retrieval.frames import MIRROR, ORIENTATIONS, between_unit_squares, is_concentric, overhangs
+from cbir.retrieval.geometry import FEWEST_INLIERS, verify
 from cbir.retrieval.query import Query
-from cbir.retrieval.rank import Ranker
-from cbir.store.columns import with_keypoints
+from cbir.retrieval.rank import VERIFIED
+from cbir.store.columns import Column, with_keypoints
 from cbir.store.snapshot import Snapshot
 from etree.index import TreeIndex
 from etree.jit import Array
 
 _SUSPECTS = 6  # From each of the two searches.
 _LEAST_COSINE = 0.8
-_THIN_KEYPOINTS = 192
+_THIN_KEYPOINTS, _THIN_VERIFIED = 192, 12  # When every picture asks.
 _MOST_OVERHANG = 0.02  # A few keypoints place a crop no better than this ...
 _LEAST_OVERHANG, _ENOUGH_INLIERS = 0.007, 12  # ... and more of them ever closer to this.
 
@@ -85,6 +86,22 @@ def _is_plausible(mapping: Array, inliers: int) -> bool:
     return min(overhangs(mapping)) < slack or is_concentric(mapping, slack / 2)
 
 
+def _verified(
+    column: Column, codes: Sequence[Array], copies: Sequence[Array], allow: Array, thin: bool
+) -> tuple[Array, Array, Array, Array]:
+    """Return the query, the row, the inliers and the map of each query's best matches, bar its copies."""
+    asked = column.as_queries(codes, thorough=not thin)
+    count = (_THIN_VERIFIED if thin else VERIFIED) + max(int(allow[own].sum()) for own in copies)
+    found = column.finders.propose(asked, len(codes), count, allow, tfidf=False)
+    is_other = np.array([(line[:, None] != own).all(axis=1) for line, own in zip(found, copies, strict=True)])
+    askers, rows = np.nonzero(is_other)[0].copy(), found[is_other]
+    inliers, affines = verify(column.matches(asked, askers, rows), len(rows))
+    order = np.lexsort((-inliers, askers))
+    is_among_best = np.arange(len(order)) - askers.searchsorted(askers) < _SUSPECTS
+    best = order[is_among_best & (inliers[order] >= FEWEST_INLIERS)]
+    return askers[best], rows[best], inliers[best], affines[best]
+
+
 def overlapping(
     snapshot: Snapshot, queries: Mapping[int, Query], allow: Array, thin: bool
 ) -> Iterator[Suspect]:
@@ -98,19 +115,14 @@ def overlapping(
     if thin:
         codes = [code[:_THIN_KEYPOINTS] for code in codes]
     mirrored = column.mirrored(codes, [query.aspect for query in queries.values()])
-    ranker = Ranker(snapshot, [column], thorough=not thin)
+    numbers, copies = list(queries), [query.copies for query in queries.values()]
     for side, first_step in ((codes, ORIENTATIONS[0]), (mirrored, MIRROR)):
-        asked = [
-            Query({column.name: code}, own_rows=query.copies[allow[query.copies]])
-            for code, query in zip(side, queries.values(), strict=True)
-        ]
-        for (number, query), ranking in zip(
-            queries.items(), ranker.rank(asked, _SUSPECTS, allow), strict=True
+        askers, rows, inliers, affines = _verified(column, side, copies, allow & snapshot.present, thin)
+        regions = snapshot.catalogue.frames(rows)[1]
+        for asker, row, count, affine, region in zip(
+            askers.tolist(), rows.tolist(), inliers, affines, regions, strict=True
         ):
-            verified = ranking.take(ranking.inliers > 0)
-            for row, affine, inliers in zip(
-                verified.rows.tolist(), verified.affines, verified.inliers, strict=True
-            ):
-                mapping = between_unit_squares(affine, query.aspect, snapshot.file(row).aspect) @ first_step
-                if _is_plausible(mapping, inliers):
-                    yield Suspect(number, row, mapping)
+            number = numbers[asker]
+            mapping = between_unit_squares(affine, queries[number].aspect, region[2] / region[3]) @ first_step
+            if _is_plausible(mapping, count):
+                yield Suspect(number, row, mapping)

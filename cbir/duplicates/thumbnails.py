@@ -25,8 +25,9 @@ def _fit(terms: Array, targets: Array) -> tuple[Array, Array]:
     return weights[..., 0], ((targets - terms @ weights) ** 2).sum(axis=(1, 2))
 
 
-def _is_reframed(first: Array, second: Array) -> Array:
+def is_reframed(first: Array, second: Array, most_shift: float = _MOST_SHIFT) -> Array:
     """Mask the pairs that differ mostly by a small shift or zoom, as the shots of a burst do."""
+    first, second = (side.reshape(-1, THUMBNAIL_SIDE, THUMBNAIL_SIDE) for side in (first, second))
     down, across = np.gradient((first + second) / 2, axis=(1, 2))
     y, x = np.indices(first.shape[1:]) / (THUMBNAIL_SIDE - 1) * 2 - 1
     planes = [across, across * x, down, down * y, np.ones_like(first), first, first**2, second]
@@ -34,7 +35,7 @@ def _is_reframed(first: Array, second: Array) -> Array:
     weights, error = _fit(columns[..., :-1], columns[..., -1:])
     _, error_of_tones = _fit(columns[..., 4:-1], columns[..., -1:])
     shift = np.abs(weights[:, :4]).reshape(-1, 2, 2).sum(axis=2).max(axis=1)
-    return (shift > _MOST_SHIFT) & (error < (1 - _MOST_EXPLAINED) * error_of_tones)
+    return (shift > most_shift) & (error < (1 - _MOST_EXPLAINED) * error_of_tones)
 
 
 def likely_copies(first: Array, second: Array) -> Array:
@@ -44,4 +45,4 @@ def likely_copies(first: Array, second: Array) -> Array:
     first, second = (side.reshape(-1, THUMBNAIL_SIDE, THUMBNAIL_SIDE) for side in (first, second))
     cosines = (_detail(first) * _detail(second)).sum(axis=1)
     order = np.argsort(-cosines, kind="stable")
-    return order[((cosines >= _LEAST_DETAIL_COSINE) & ~_is_reframed(first, second))[order]]
+    return order[((cosines >= _LEAST_DETAIL_COSINE) & ~is_reframed(first, second))[order]]

@@ -95,6 +95,8 @@ class Picture:
 
     def grey(self, width: int, height: int) -> Array:
         """Return the brightness, from 0 to 255, at another size."""
+        if (width, height) == self.grey_image.size:
+            return self.grey_levels.astype(np.float32)
         return np.array(
             self.grey_image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=4), np.float32
         )

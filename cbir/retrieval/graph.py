@@ -197,7 +197,9 @@ class Graph:
 
     def points(self, rows: Array) -> Array:
         """Return some present rows' features, joined into short vectors of length 1."""
-        return unit_length(self._of_rows(rows, lambda part, nodes: part.tree.vectors(nodes)))
+        return unit_length(
+            self._of_rows(rows, lambda part, nodes: part.tree.vectors(nodes).astype(np.float32))
+        )
 
     def places(self, rows: Array) -> Array:
         """Return some present rows' places."""

@@ -35,11 +35,10 @@ def problems(audit):
 def test_the_sharpness_kernel_equals_plain_differences(shape):
     levels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     x = levels.astype(float)
-    start, second, centre, end = x[:-4], x[1:-3], x[2:-2], x[4:]
-    expected = [
-        (one**4).sum() for one in (end - start, start - 2 * second + centre, start - 2 * centre + end)
-    ]
-    np.testing.assert_allclose(quality._fourth_powers(levels.ravel(), shape[1]), expected, rtol=1e-4)
+    for sums, lines in zip(quality._fourth_powers(levels), (x, x.T), strict=True):
+        start, second, centre, end = lines[:-4], lines[1:-3], lines[2:-2], lines[4:]
+        differences = (end - start, start - 2 * second + centre, start - 2 * centre + end)
+        np.testing.assert_allclose(sums, [(one**4).sum() for one in differences], rtol=1e-4)
     assert quality.measure(load(levels)).mean == pytest.approx(x.mean(), abs=0.01)
 
 

@@ -84,7 +84,7 @@ def test_any_damaged_file_is_found_and_rebuild_keeps_the_labels(collection, tmp_
             victim.unlink()
         else:
             victim.write_bytes(
-                content[:-9] if damage == "cut" else content[:-9] + bytes([content[-9] ^ 1]) + content[-8:]
+                content[:-9] if damage == "cut" else content[:-2] + bytes([content[-2] ^ 1]) + content[-1:]
             )
         with pytest.raises(CbirError, match="cbir rebuild"):
             Collection(copy).search(blobs(1), features="hsv,thumbnail")
