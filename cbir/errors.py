@@ -25,6 +25,10 @@ class NotIndexedError(UsageError):
         super().__init__(f"not in the index: {os.fspath(path)!r}")
 
 
+class GoneError(UsageError):
+    """A picture that was named by its content is not there any more."""
+
+
 class ImageError(CbirError, ValueError):
     """A file is not a picture that can be read."""
 

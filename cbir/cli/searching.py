@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -165,14 +166,17 @@ def serve(
     token: Annotated[
         str | None, typer.Option(envvar="CBIR_TOKEN", metavar="SECRET", help="What clients must present.")
     ] = None,
+    move_to: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Let the page move spare duplicates into this folder.")
+    ] = None,
     index: Index = DEFAULT_INDEX,
     jobs: Jobs = None,
 ) -> None:
-    """Search, browse and tag in a web browser.
+    """Search, browse, label and tidy in a web browser.
 
     Example: cbir serve --port 8080
     """
     from cbir.collection import Collection
     from cbir.web.server import serve
 
-    serve(Collection.open(index, n_jobs=jobs), host, port, token, note)
+    serve(Collection.open(index, n_jobs=jobs), host, port, token, move_to, note)

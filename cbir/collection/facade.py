@@ -7,6 +7,7 @@ from typing import Self
 
 from cbir import work
 from cbir.collection.base import on_latest
+from cbir.collection.browsing import Browsing
 from cbir.collection.curating import Curating
 from cbir.collection.indexing import Indexing
 from cbir.collection.labelling import Labelling
@@ -18,7 +19,7 @@ from cbir.store.manifest import Manifest
 from etree.durable import StrPath
 
 
-class Collection(Indexing, Searching, Labelling, Curating, Measuring):
+class Collection(Indexing, Searching, Browsing, Labelling, Curating, Measuring):
     """An index of pictures in a folder. Every call sees the latest commit, and threads may share it.
 
     An image is given as a path, encoded bytes, a PIL image, an RGB array, or the `item` of a hit.

@@ -91,16 +91,18 @@ class Labelling(Base):
             edit.set_labels(snapshot, labels, changes)
 
     @on_latest
+    def change_labels(self, add: edit.Changes, remove: edit.Changes) -> dict[int, list[str]]:
+        """Add and remove `{image: labels}` in one step; return the earlier labels by file id."""
+        with self._reader.editing() as (snapshot, labels):
+            return edit.change_labels(snapshot, labels, add, remove)
+
     def add_labels(self, changes: edit.Changes) -> None:
         """Add the labels in `{image: labels}` to indexed files."""
-        with self._reader.editing() as (snapshot, labels):
-            edit.add_labels(snapshot, labels, changes)
+        self.change_labels(changes, {})
 
-    @on_latest
     def remove_labels(self, changes: edit.Changes) -> None:
         """Take the labels in `{image: labels}` off indexed files."""
-        with self._reader.editing() as (snapshot, labels):
-            edit.remove_labels(snapshot, labels, changes)
+        self.change_labels({}, changes)
 
     def rename_label(self, old: str, new: str) -> int:
         """Rename a label on every picture, or merge it into another; return how many pictures had it."""

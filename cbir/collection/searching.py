@@ -1,4 +1,4 @@
-"""The methods that find pictures, and serve a viewer."""
+"""The methods that find pictures."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -7,10 +7,8 @@ from cbir import work
 from cbir.collection.base import Base, Image, listed, on_latest
 from cbir.errors import CbirError, checked
 from cbir.images.load import Box
-from cbir.retrieval import browse
 from cbir.retrieval.filters import NO_FILTERS, Filters, Names
-from cbir.retrieval.map import MapNode, map_node
-from cbir.retrieval.query import Target, describe
+from cbir.retrieval.query import describe
 from cbir.retrieval.results import Hit, Request
 from cbir.retrieval.search import Search
 from etree.jit import Array
@@ -138,38 +136,6 @@ class Searching(Base):
         from cbir.tagging.lacking import rank_lacking
 
         return rank_lacking(*self._reader.latest(), request, self._resources())
-
-    @on_latest
-    def map(self, node: int = 0, *, offset: int = 0, limit: int = 60) -> MapNode:
-        """Return a node of the tree that groups the collection by looks; 0 is the root.
-
-        `offset` and `limit` choose a page of its pictures, the most typical first.
-        """
-        return map_node(*self._reader.latest(), self._cache, node, slice(offset, offset + limit))
-
-    @on_latest
-    def lookup(self, image: Target) -> Hit:
-        """Describe an indexed picture, given by its path or as a hit's `item`."""
-        return browse.lookup(*self._reader.latest(), image)
-
-    @on_latest
-    def browse(
-        self, *, offset: int = 0, limit: int = 60, unlabelled: bool = False, filters: Filters = NO_FILTERS
-    ) -> list[Hit]:
-        """List pictures, in an order that is shuffled but stays put.
-
-        Parameters
-        ----------
-        offset, limit : how many to pass over, and how many to return.
-        unlabelled : list only pictures without labels.
-        filters : further conditions.
-        """
-        return browse.browse(*self._reader.latest(), slice(offset, offset + limit), unlabelled, filters)
-
-    @on_latest
-    def thumbnail(self, image: Target, side: int = 320) -> bytes:
-        """Return a JPEG of an indexed picture, at most `side` pixels long. It is cached."""
-        return browse.thumbnail(self._reader.snapshot(), self._cache, image, side)
 
     @on_latest
     def histogram(self, image: Image, feature: str = "sift") -> Array:

@@ -235,10 +235,10 @@ class Copies:
                 reasons.append(judgement.reason)
         if identical:
             reasons.append(contents.standing(keeper).advantage(contents.standing(identical[0])))
-        members, spare_paths = [Member.of(keeper, "")], []
+        members, spare_paths = [Member.of(keeper, "", bool(contents.must_stay(keeper)))], []
         for file, note in others:
             obstacle = contents.must_stay(file)
-            members.append(Member.of(file, f"{note}, but {obstacle}" if obstacle else note))
+            members.append(Member.of(file, f"{note}, but {obstacle}" if obstacle else note, bool(obstacle)))
             if not obstacle and identity(file.path) != identity(keeper.path):
                 spare_paths.append(file.name)
         kind = "copy" if row in self.spares else "identical"

@@ -1,10 +1,10 @@
 """What a search for duplicates answers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
 from typing import Self
 
+from cbir.errors import UsageError
 from cbir.store.files import File
 
 KINDS = ("identical", "copy", "variant", "crop", "burst")
@@ -21,11 +21,11 @@ class Member:
     taken: str | None
     modified: str
     fingerprint: str  # Of the content that was judged.
+    must_stay: bool = False  # It cannot be spare whichever file is kept, as a RAW file beside its still.
 
     @classmethod
-    def of(cls, file: File, note: str) -> Self:
+    def of(cls, file: File, note: str, must_stay: bool = False) -> Self:
         """Describe a file."""
-        modified = datetime.fromtimestamp(max(file.stamp.modified // 10**9, 0))
         taken = file.taken.isoformat() if file.taken else None
         return cls(
             file.name,
@@ -33,8 +33,9 @@ class Member:
             file.size,
             file.stamp.size,
             taken,
-            modified.isoformat(),
+            file.modified.isoformat(),
             file.fingerprint.to_text(),
+            must_stay,
         )
 
 
@@ -65,3 +66,17 @@ class Duplicates:
         return cls(
             [member.path for member in members], kind, members[0].path, list(spare), reason, list(members)
         )
+
+    def keeping(self, path: str) -> Self:
+        """Return this group with one of its spares as the keeper, even if that is the worse file."""
+        if path == self.keep:
+            return self
+        if path not in self.spare:
+            raise UsageError(f"only a spare can become the keeper, and {path} is none")
+        members = {member.path: member for member in self.files}
+        chosen, former = members.pop(path), members.pop(self.keep)
+        is_identical = chosen.fingerprint == former.fingerprint
+        note = "identical" if is_identical else f"the better file, as {self.reason}"
+        spare = [other for other in self.spare if other != path] + ([] if former.must_stay else [self.keep])
+        ordered = [replace(chosen, note=""), replace(former, note=note), *members.values()]
+        return self.of(self.kind, ordered, "you chose it", spare)

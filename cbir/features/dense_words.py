@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cbir.features.vectors import unit_length
 from etree import simd
 from etree.codebook import refine
 from etree.growth import Growth, grow
@@ -48,10 +47,18 @@ class DenseWords(NamedTuple):
     rarities: Array  # (n_words,): 1 / sqrt(share of all descriptors)
 
 
+@kernel
+def _set_heights(points: Array, n_lines: int, column: int, height_scale: Array) -> None:
+    per_line = len(points) // n_lines
+    for line in range(n_lines):
+        height = ((line + 0.5) / n_lines - 0.5) * height_scale[0]
+        for row in range(line * per_line, (line + 1) * per_line):
+            points[row, column] = height
+
+
 def _points(grid: Array, projection: Projection, column: int, height_scale: Array) -> Array:
     points = project(projection, grid.reshape(-1, grid.shape[2]))
-    heights = ((np.arange(len(grid)) + 0.5) / len(grid) - 0.5) * height_scale
-    points[:, column] = np.repeat(heights, grid.shape[1])
+    _set_heights(points, len(grid), column, height_scale)
     return points
 
 
@@ -98,6 +105,20 @@ def _add_moments(points: Array, words: Array, centres: Array, precisions: Array,
             sums[word, 1, column] += (residual * residual - np.float32(1)) * np.float32(0.5**0.5)
 
 
+@kernel
+def _normalise(sums: Array, rarities: Array, length: float) -> None:
+    """Roots, of each number and of each word's length, keep repeated structure from dominating."""
+    norms = np.empty(len(sums), np.float32)
+    for word, line in enumerate(sums):
+        squared = np.float32(0)
+        for at in range(len(line)):
+            squared += abs(line[at]) * rarities[word]
+            line[at] = np.copysign(np.sqrt(abs(line[at]) * rarities[word]), line[at])
+        norms[word] = np.sqrt(squared)
+    for word, line in enumerate(sums):
+        line *= np.float32(length / np.sqrt(max(norms[word] * norms.sum(), 1e-30)))
+
+
 def statistics(view: View, part: Part, words: DenseWords) -> Array:
     """Return a picture's normalised sums, as one long vector."""
     sums: Array = np.zeros((len(words.centres), 2, words.centres.shape[1]), np.float32)
@@ -106,11 +127,8 @@ def statistics(view: View, part: Part, words: DenseWords) -> Array:
         _add_moments(points, _nearest_words(points, words.centres), words.centres, words.precisions, sums)
         if number == 0 and 0 < view.fineness < 1:
             sums *= view.fineness
-    sums = sums.reshape(len(sums), -1)
-    # Roots, of each number and of each word's length, keep repeated structure from dominating.
-    sums = np.copysign(np.sqrt(np.abs(sums) * words.rarities[:, None]), sums)
-    sums /= np.sqrt(np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-9))
-    return unit_length(sums.ravel()) * np.float32(part.weight)
+    _normalise(sums.reshape(len(sums), -1), words.rarities, part.weight)
+    return sums.ravel()
 
 
 def _training_grids(sample: Sequence[View], part: Part, rng: np.random.Generator) -> list[Array]:

@@ -77,11 +77,12 @@ class Vocabulary(NamedTuple):
         """Give each point its word and its signature."""
         return self.keypoints(points, self.codebook.nearest(points, 1, BEAM)[1][:, 0], places)
 
-    def encode_raw(self, raw: Array) -> Array:
-        """Encode what `Words.extract` gave."""
-        return self.encode(
-            project(self.projection, _descriptors(raw)), raw[:, :_PLACE_BYTES].copy().view("<u2")
-        )
+    def encode_raws(self, raws: Sequence[Array]) -> list[Array]:
+        """Encode what `Words.extract` gave for some pictures."""
+        rows = np.concatenate(raws)
+        places = rows[:, :_PLACE_BYTES].copy().view("<u2")
+        keypoints = self.encode(project(self.projection, _descriptors(rows)), places)
+        return np.split(keypoints, np.cumsum([len(raw) for raw in raws[:-1]], dtype=int))
 
 
 def _descriptors(raw: Array) -> Array:
@@ -149,9 +150,7 @@ class Words(Feature):
         squared = codebook.nearest(points[:: len(points) // 4096 + 1].copy(), 1, BEAM)[0]
         spread = np.sqrt([squared.mean() / SIGNATURE_BITS])
         vocabulary = Vocabulary(projection, codebook, np.ones(len(codebook.prototypes), np.float32), spread)
-        found = over_slices(
-            lambda some: list(map(vocabulary.encode_raw, sample[some])), len(sample), n_jobs, 64
-        )
+        found = over_slices(lambda some: vocabulary.encode_raws(sample[some]), len(sample), n_jobs, 16)
         codes = [code for some in found for code in some]
         words = np.concatenate([np.unique(code["word"]) for code in codes])
         n_pictures = np.bincount(words, minlength=len(vocabulary.idf))
@@ -160,7 +159,7 @@ class Words(Feature):
 
     def encode(self, raws: Sequence[Array], model: Arrays) -> list[Array]:
         """Give each keypoint its word and its signature."""
-        return list(map(Vocabulary.from_arrays(model).encode_raw, raws))
+        return Vocabulary.from_arrays(model).encode_raws(raws)
 
     def mirrored(self, codes: Sequence[Array], aspects: Sequence[float], model: Arrays) -> list[Array]:
         """Return about the codes of the pictures' mirror images. Mirroring only permutes a descriptor."""

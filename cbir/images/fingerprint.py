@@ -25,6 +25,11 @@ class Fingerprint(NamedTuple):
         """Whether the file has ever been read."""
         return self.content != NO_HASH
 
+    @property
+    def content_text(self) -> str:
+        """The first 32 hexadecimal digits of the file's SHA-256."""
+        return self.to_text().partition("-")[0]
+
     def to_text(self) -> str:
         """Spell it in hexadecimal; the part before the hyphen begins the file's SHA-256."""
         digits = _LAYOUT.pack(*self.content, self.pixels).hex()
@@ -39,6 +44,11 @@ class Fingerprint(NamedTuple):
             raise UsageError(f"{text[:60]!r} is no fingerprint; empty the cell to go by the path")
         first, second, pixels = _LAYOUT.unpack(bytes.fromhex(parts[1] + parts[2]))
         return cls((first, second), pixels)
+
+
+def content_of(text: str) -> Hash:
+    """Undo `Fingerprint.content_text`."""
+    return Fingerprint.from_text(f"{text}-{NO_PIXELS:016x}").content
 
 
 def pixel_hash(picture: Picture, earlier: int = NO_PIXELS) -> int:

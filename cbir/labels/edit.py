@@ -29,16 +29,15 @@ def set_labels(snapshot: Snapshot, labels: Labels, changes: Changes) -> None:
     labels.assign(_by_id(snapshot, changes))
 
 
-def add_labels(snapshot: Snapshot, labels: Labels, changes: Changes) -> None:
-    """Give files these labels too."""
-    given = _by_id(snapshot, changes).items()
-    labels.assign({file_id: list(dict.fromkeys(labels.of(file_id) + names)) for file_id, names in given})
-
-
-def remove_labels(snapshot: Snapshot, labels: Labels, changes: Changes) -> None:
-    """Take these labels off files."""
-    given = _by_id(snapshot, changes).items()
-    labels.assign({id_: [name for name in labels.of(id_) if name not in names] for id_, names in given})
+def change_labels(snapshot: Snapshot, labels: Labels, add: Changes, remove: Changes) -> dict[int, list[str]]:
+    """Take some labels off files and add others; return what each file had before, by its id."""
+    added, removed = _by_id(snapshot, add), _by_id(snapshot, remove)
+    before = {file_id: labels.of(file_id) for file_id in added | removed}
+    kept = {
+        id_: [name for name in names if name not in removed.get(id_, ())] for id_, names in before.items()
+    }
+    labels.assign({id_: list(dict.fromkeys(names + added.get(id_, []))) for id_, names in kept.items()})
+    return before
 
 
 def rename_label(labels: Labels, old: str, new: str) -> int:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cbir.errors import UsageError
+from cbir.errors import GoneError, UsageError
 from cbir.features.vectors import unit_length
 from cbir.retrieval.results import Hit, hits_of
 from cbir.store.cache import Cache, cache_key
@@ -39,6 +39,7 @@ class MapNode(Branch):
 
     trail: list[int]
     children: list[Branch]
+    version: str  # Node numbers hold only within one version of the map.
 
 
 def _points(snapshot: Snapshot, rows: Array, rng: np.random.Generator) -> Array:
@@ -70,6 +71,7 @@ def _build(snapshot: Snapshot) -> Arrays:
     return {
         "rows": rows[order],
         "points": points[order],
+        "lengths": np.linalg.norm(points[order], axis=1).clip(min=1e-30),
         "parent": tree.parent,
         "starts": starts,
         "sizes": sizes,
@@ -79,18 +81,22 @@ def _build(snapshot: Snapshot) -> Arrays:
 def _branch(snapshot: Snapshot, labels: Labels, tree: Arrays, node: int, shown: slice) -> Branch:
     span = slice(tree["starts"][node], tree["starts"][node] + tree["sizes"][node])
     rows, points = tree["rows"][span], tree["points"][span]
-    closeness = unit_length(points) @ unit_length(points.mean(axis=0))
-    typical = np.argsort(-closeness, kind="stable")[shown]
+    closeness = points @ unit_length(points.mean(axis=0)) / tree["lengths"][span]
+    typical = np.argsort(-closeness)[shown]
     images = hits_of(snapshot, labels, rows[typical], closeness[typical])
     commonest = list(labels.counts(snapshot.catalogue.owners[rows]).items())[:_SHOWN_LABELS]
     return Branch(node, len(rows), images, dict(commonest))
 
 
-def map_node(snapshot: Snapshot, labels: Labels, cache: Cache, node: int, shown: slice) -> MapNode:
+def map_node(
+    snapshot: Snapshot, labels: Labels, cache: Cache, node: int, version: str | None, shown: slice
+) -> MapNode:
     """Describe a node, with some of its pictures in order of typicality."""
     if not snapshot.present.any():
-        return MapNode(0, 0, [], {}, [], [])
-    key = cache_key(snapshot.manifest.segments, snapshot.present)
+        return MapNode(0, 0, [], {}, [], [], "")
+    key = cache_key(snapshot.manifest.segments, np.packbits(snapshot.present))
+    if version not in (None, key):
+        raise GoneError("the map was drawn anew when the index changed")
     tree = cache.get("map", key, lambda: _build(snapshot))
     parent, sizes = tree["parent"], tree["sizes"]
     if not 0 <= node < len(sizes) or not sizes[node]:
@@ -109,4 +115,6 @@ def map_node(snapshot: Snapshot, labels: Labels, cache: Cache, node: int, shown:
         for step, above in zip(trail, [-1, *trail], strict=False)
         if above < 0 or sizes[above] > sizes[step]
     ]
-    return MapNode(**vars(_branch(snapshot, labels, tree, node, shown)), trail=trail[:-1], children=branches)
+    return MapNode(
+        **vars(_branch(snapshot, labels, tree, node, shown)), trail=trail[:-1], children=branches, version=key
+    )

@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from cbir.errors import CbirError, ImageError, NotIndexedError, UsageError
+from cbir.errors import CbirError, GoneError, ImageError, NotIndexedError, UsageError
 from cbir.images.files import content_hash, hash_of, is_same_file
-from cbir.images.load import Box, Picture, Source, load
+from cbir.images.fingerprint import content_of
+from cbir.images.load import PIXEL_BUDGET, Box, Picture, Source, load
 from cbir.images.video import picture_at
 from cbir.retrieval.joining import Codes, stored_codes
 from cbir.store.columns import Column
+from cbir.store.files import File
 from cbir.store.snapshot import Snapshot
 from cbir.work import Progress, in_batches
 from etree.durable import StrPath
@@ -27,10 +29,14 @@ def _no_rows() -> Array:
 
 @dataclass(frozen=True)
 class Item:
-    """An indexed picture, as a query: a file's id, and for a video the time of a key frame."""
+    """An indexed picture, as a query: a file's id, and for a video the time of a key frame.
+
+    With a hit's `content`, it means that very content. The id then only chooses among identical files.
+    """
 
     id: int
     time: float | None = None
+    content: str | None = None
 
 
 Target = StrPath | Item  # An indexed picture.
@@ -74,11 +80,30 @@ def row_of(snapshot: Snapshot, target: Target) -> int:
     """Return an indexed picture's row; of a video, the nearest key frame's."""
     item = target if isinstance(target, Item) else Item(file_id_of(snapshot, target))
     rows = snapshot.rows_of_file(item.id)
+    if item.content and not (len(rows) and snapshot.file(rows[0]).fingerprint.content_text == item.content):
+        if not len(copies := snapshot.copies(content_of(item.content))):
+            raise GoneError("that picture has left the index, or its file has changed")
+        rows = snapshot.rows_of_file(snapshot.catalogue.owners[copies[0]])
     if not len(rows):
         raise UsageError(f"there is no image with the id {item.id}")
     if len(rows) == 1:
         return int(rows[0])
     return int(rows[np.nan_to_num(np.abs(snapshot.catalogue.times(rows) - (item.time or 0))).argmin()])
+
+
+def check_unchanged(file: File) -> None:
+    """Refuse a file that does not hold the picture that was indexed."""
+    if not file.is_unchanged():
+        fate = "has changed" if os.path.exists(file.path) else "has gone"
+        raise GoneError(f"{file.name} {fate} since it was indexed; run `cbir index`")
+
+
+def picture_of(snapshot: Snapshot, row: int, budget: int = PIXEL_BUDGET, box: Box | None = None) -> Picture:
+    """Read a row's picture again."""
+    file = snapshot.file(row)
+    picture = picture_at(file.name, snapshot.catalogue.time(row), budget, box)
+    check_unchanged(file)
+    return picture
 
 
 def from_rows(snapshot: Snapshot, rows: Array, columns: Sequence[Column]) -> list[Query]:
@@ -129,7 +154,7 @@ def _read(snapshot: Snapshot, source: Source | Item, box: Box | None) -> tuple[P
     if isinstance(source, Item):
         row = row_of(snapshot, source)
         copies = snapshot.copies(snapshot.file(row).fingerprint.content)
-        found = picture_at(snapshot.path(row), snapshot.catalogue.time(row), box=box) if box else row
+        found = picture_of(snapshot, row, box=box) if box else row
         return found, np.array([row]), copies
     if not isinstance(source, str | os.PathLike):
         copies = (

@@ -41,6 +41,8 @@ class Hit:
     shares: dict[str, float] = field(default_factory=dict)
     match: Match | None = None
     taken: str | None = None  # As 2024-07-31T18:30:00, by the clock of the place.
+    modified: str | None = None  # When the file was last written, likewise.
+    content: str = ""  # The first 32 hexadecimal digits of the file's SHA-256.
 
     @property
     def item(self) -> Item:
@@ -83,6 +85,8 @@ def hits_of(
             shares=shares[at] if shares else {},
             match=matches[at] if matches else None,
             taken=file.taken.isoformat() if file.taken else None,
+            modified=file.modified.isoformat(),
+            content=file.fingerprint.content_text,
         )
         for at, (file, score) in enumerate(zip(snapshot.files(rows), scores.tolist(), strict=True))
     )

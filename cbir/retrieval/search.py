@@ -45,9 +45,9 @@ class Search:
         self._ranker = Ranker(
             snapshot, columns, request.exact, tfidf, request.include_self, cluster, graph=graph
         )
-        if request.verified:
-            if tfidf or not with_keypoints(columns):
-                raise UsageError("verified hits need a feature such as sift, and the default ranking")
+        if request.verified and (tfidf or not with_keypoints(columns)):
+            raise UsageError("verified hits need a feature such as sift, and the default ranking")
+        if request.verified or request.box:  # Then the outline of every hit matters.
             self._ranker = dataclasses.replace(self._ranker, n_verified=max(VERIFIED, request.k))
         self._description = None if request.text is None else Description(request.text, self._ranker)
         self._liked = self._examples(request.like, columns)

@@ -56,14 +56,12 @@ class Cache:
                 )
             return self._latest[kind][1]
 
-    def file(self, name: str, make: Callable[[], bytes], keep: Callable[[], bool]) -> bytes:
-        """Return a small file's content, making it if no one has. `keep` says if the name fits it."""
+    def file(self, name: str, make: Callable[[], bytes]) -> bytes:
+        """Return a small file's content, making it if no one has."""
         path = self._folder / "files" / name[:2] / name
         with contextlib.suppress(OSError):
             return path.read_bytes()
         content = make()
-        if not keep():
-            return content
         with contextlib.suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path) as file:

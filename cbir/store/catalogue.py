@@ -179,6 +179,12 @@ class Catalogue:
         written = (modified >= _nanoseconds(first)) & (modified <= _nanoseconds(last))
         return records["id"][np.where(records["has_date"], taken, written)]
 
+    def dates(self, ids: Ids) -> Array:
+        """Return about when files were taken, or else modified, in seconds. It serves to order them."""
+        positions = self._positions(ids)
+        taken, modified = self._records["taken"][positions], self._records["modified"][positions] // 10**9
+        return np.where(self._flags["has_date"][positions], taken, modified)
+
     def skipped(self, ids: Ids) -> dict[str, str]:
         """Return the path and the reason of each of these files that could not be read."""
         unread = self.ids(State.SKIPPED, State.BLOCKED)

@@ -82,6 +82,11 @@ class File(NamedTuple):
         return self.region[2] / self.region[3]
 
     @property
+    def modified(self) -> datetime:
+        """When the file was last written, by this computer's clock."""
+        return datetime.fromtimestamp(min(max(self.stamp.modified // 10**9, 86_400), 2**32))
+
+    @property
     def is_video(self) -> bool:
         """Whether it is read as a video."""
         return suffix_of(self.path) in VIDEO_SUFFIXES

@@ -62,6 +62,12 @@ def spellings(path: StrPath) -> Iterator[bytes]:
     yield os.path.abspath(typed)  # One of its folders has become a link since the last update.
 
 
+def _rows_under(ordered: Array, key: int) -> Array:
+    """Look a key up among rows that lie in the low bits of theirs, which sorts far faster than pairs do."""
+    start, end = ordered.searchsorted([key & ~_ROW_MASK, key | _ROW_MASK])
+    return np.asarray(ordered[start:end] & _ROW_MASK)
+
+
 class Snapshot:
     """The files, rows and columns of an index. Rows are numbered across segments."""
 
@@ -149,6 +155,13 @@ class Snapshot:
         return rows[np.argsort(self.identities(rows), kind="stable")]
 
     @functools.cached_property
+    def newest_first(self) -> Array:
+        """The present rows by the date taken, or else modified."""
+        rows = np.flatnonzero(self.present)
+        owners = self.catalogue.owners[rows]
+        return rows[np.lexsort((owners, -self.catalogue.dates(owners)))]
+
+    @functools.cached_property
     def is_finished(self) -> bool:
         """Whether every file has been read, and every feature covers them."""
         return len(self.ready) == len(self.columns) and not len(
@@ -185,10 +198,14 @@ class Snapshot:
         """Mask the present rows of some files."""
         return self.catalogue.rows_of(file_ids) & self.present
 
+    @functools.cached_property
+    def _by_owner(self) -> Array:
+        rows = np.flatnonzero(self.present)
+        return np.sort(self.catalogue.owners[rows] << 32 | rows)
+
     def rows_of_file(self, file_id: int) -> Array:
         """Return the present rows of one file."""
-        rows = np.flatnonzero(self.catalogue.owners == file_id)
-        return rows[self.present[rows]]
+        return _rows_under(self._by_owner, int(file_id) << 32 if 0 <= file_id < 2**31 else ~_ROW_MASK)
 
     def find(self, path: StrPath) -> int | None:
         """Return the id of the file that has a path. It may be missing just now."""
@@ -197,14 +214,12 @@ class Snapshot:
 
     @functools.cached_property
     def _by_hash(self) -> Array:
-        """The present rows in the low bits of their hashes, in order. That sorts far faster than a pair."""
         rows = np.flatnonzero(self.present)
         return np.sort(self._hashes[rows] & ~_ROW_MASK | rows)
 
     def copies(self, content: Hash) -> Array:
         """Return the present rows of the files with this content."""
-        start, end = self._by_hash.searchsorted([content[0] & ~_ROW_MASK, content[0] | _ROW_MASK])
-        rows = self._by_hash[start:end] & _ROW_MASK
+        rows = _rows_under(self._by_hash, content[0])
         return np.asarray(
             rows[(self.catalogue.fingerprints(self.catalogue.owners[rows])[:, :2] == content).all(axis=1)]
         )

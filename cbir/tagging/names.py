@@ -41,9 +41,7 @@ class NameJudge:
             return bytes(self.column.points(self.column.encode_texts([name.replace("_", " ")])).data)
 
         key = cache_key(self.column.state.codes_id, name)
-        return np.frombuffer(
-            self._cache.file(key, embed, lambda: True) if self._cache else embed(), np.float32
-        )
+        return np.frombuffer(self._cache.file(key, embed) if self._cache else embed(), np.float32)
 
     def points(self, names: Sequence[str]) -> Array:
         """Return the vectors of the names, and then those of the other things."""

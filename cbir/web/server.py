@@ -15,8 +15,9 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 
 from cbir.collection import Collection
-from cbir.errors import CbirError, ImageError, UsageError
-from cbir.web.api import json_response, routes
+from cbir.errors import CbirError, GoneError, ImageError, UsageError
+from cbir.web.api import routes
+from cbir.web.api.messages import json_response
 from cbir.web.guard import Guard, is_loopback
 
 _SHORTEST_TOKEN = 8
@@ -26,17 +27,21 @@ def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
         return json_response({"detail": "; ".join(faults)}, 422)
+    if isinstance(error, GoneError):
+        return json_response({"detail": str(error)}, 410)
     return json_response({"detail": str(error)}, 400 if isinstance(error, UsageError | ImageError) else 500)
 
 
-def create_app(collection: Collection, token: str | None = None) -> FastAPI:
+def create_app(
+    collection: Collection, token: str | None = None, spares_folder: Path | None = None
+) -> FastAPI:
     """Make the ASGI application."""
     # FastAPI's documentation pages load scripts from elsewhere; /openapi.json does not.
     app = FastAPI(title="etree-cbir", version=metadata.version("etree-cbir"), docs_url=None, redoc_url=None)
     app.add_middleware(Guard, token=token)
     for kind in (CbirError, OSError, RequestValidationError):
         app.add_exception_handler(kind, _explain)
-    app.include_router(routes(collection))
+    app.include_router(routes(collection, spares_folder))
     mimetypes.add_type("text/javascript", ".js")  # Windows' registry often says text/plain.
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
     return app
@@ -46,10 +51,16 @@ def _warm_up(collection: Collection) -> None:
     with contextlib.suppress(CbirError):  # A real request will report it.
         for first in collection.browse(limit=1):
             collection.search(first.item)
+            collection.map()
 
 
 def serve(
-    collection: Collection, host: str, port: int, token: str | None, announce: Callable[[str], None]
+    collection: Collection,
+    host: str,
+    port: int,
+    token: str | None,
+    spares_folder: Path | None,
+    announce: Callable[[str], None],
 ) -> None:
     """Serve until interrupted."""
     if token is None and not is_loopback(host):
@@ -71,6 +82,6 @@ def serve(
         )
         threading.Thread(target=_warm_up, args=(collection,), daemon=True).start()
         config = uvicorn.Config(
-            create_app(collection, token), log_level="warning", timeout_graceful_shutdown=1
+            create_app(collection, token, spares_folder), log_level="warning", timeout_graceful_shutdown=1
         )
         uvicorn.Server(config).run([listener])

@@ -59,6 +59,21 @@ def test_dense_words_and_moments_equal_numpy(n_words):
     np.testing.assert_allclose(sums, expected, atol=1e-3)
 
 
+def test_heights_and_normalising_equal_numpys():
+    points, sums, rarities = (
+        np.zeros((6, 2), "f4"),
+        rng(0).normal(size=(5, 9)).astype("f4"),
+        rng(1).random(5, "f4"),
+    )
+    dense_words._set_heights(points, 3, 1, np.float32([6]))
+    assert points.T.tolist() == [[0] * 6, [-2, -2, 0, 0, 2, 2]]
+    sums[2] = 0
+    roots = np.sign(sums) * np.sqrt(np.abs(sums) * rarities[:, None])
+    roots /= np.sqrt(np.linalg.norm(roots, axis=1, keepdims=True) + 1e-9)
+    dense_words._normalise(sums, rarities, 0.6)
+    np.testing.assert_allclose(sums, 0.6 * roots / np.linalg.norm(roots), rtol=1e-4)
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_resizing_equals_pillows(seed):
     rng = np.random.default_rng(seed)

@@ -1,66 +1,71 @@
-// Routing by the address's fragment, and what all views share.
+// The frame around the views.
 
-import { get } from "./api.js";
-import { count, el, failure, message, notify } from "./dom.js";
-import { duplicatesView } from "./duplicates.js";
-import { openFile } from "./inputs.js";
-import { mapView } from "./map.js";
-import { searchView } from "./search.js";
-import { tagView } from "./tag.js";
+import { KnownLabels, openFile } from "./parts/fields.js";
+import { Failure, Message, Notice } from "./parts/messages.js";
+import { address } from "./state/address.js";
+import { index } from "./state/index.js";
+import { labels } from "./state/labels.js";
+import { count, html, render, sentence, useErrorBoundary, useLayoutEffect, useRef, useStore } from "./ui.js";
+import { AuditView } from "./views/audit.js";
+import { DuplicatesView } from "./views/duplicates.js";
+import { MapView } from "./views/map.js";
+import { SearchView } from "./views/search.js";
+import { TagView } from "./views/tag.js";
 
-const VIEWS = new Map(Object.entries({ search: searchView, map: mapView, tag: tagView, duplicates: duplicatesView }));
-const WATCH_MILLISECONDS = 4000;
-const main = document.querySelector("main");
-const scrolled = new Map();
-let latestRender = 0;
-let shownRevision = null;
+const VIEWS = new Map(
+  Object.entries({
+    search: SearchView,
+    map: MapView,
+    tag: TagView,
+    duplicates: DuplicatesView,
+    audit: AuditView,
+  }),
+);
 
-async function currentInfo() {
-  const info = await get("info");
-  document.querySelector("#status").textContent = count(info.images, "picture");
-  return info;
-}
-
-async function content(view, parameters) {
-  const info = await currentInfo();
-  shownRevision = info.revision;
-  if (!info.images) return message("This index has no pictures yet", "Add some with: cbir index FOLDER");
-  return VIEWS.get(view)(parameters, info);
-}
-
-async function render() {
-  const [, name, query] = location.hash.match(/^#\/(\w+)\??(.*)/s) ?? [];
-  const view = VIEWS.has(name) ? name : "search";
-  const turn = ++latestRender;
-  for (const tab of document.querySelectorAll("header nav a")) {
-    tab.ariaCurrent = tab.hash === `#/${view}` ? "page" : null;
+function View() {
+  const [error, retry] = useErrorBoundary();
+  if (error) return html`<${Failure} error=${error} retry=${retry} />`;
+  if (index.info?.images === 0) {
+    return html`<${Message} title="This index has no pictures yet"><p>Add some with: cbir index FOLDER</p><//>`;
   }
-  main.ariaBusy = "true";
-  const node = await content(view, new URLSearchParams(query)).catch(failure);
-  if (turn !== latestRender) return; // The user has moved on.
-  notify();
-  main.replaceChildren(node);
-  main.ariaBusy = "false";
-  main.focus({ preventScroll: true });
-  scrollTo(0, scrolled.get(location.href) ?? 0);
+  return html`<${VIEWS.get(address.view) ?? SearchView} />`;
 }
 
-// Results are not replaced under the user's hands; a new index is offered instead.
-async function watch() {
-  const info = document.hidden ? null : await currentInfo().catch(() => null);
-  if (info && info.revision !== shownRevision) {
-    shownRevision = info.revision;
-    notify("The index was updated. ", el("button", { onclick: render }, "Refresh"));
+function App() {
+  const { view, visit, parameters } = useStore(address);
+  const { info, isReachable } = useStore(index);
+  const { canUndo } = useStore(labels);
+  const main = useRef(/** @type {HTMLElement | null} */ (null));
+  useLayoutEffect(() => {
+    if (!parameters.has("open")) main.current?.focus({ preventScroll: true });
+    document.title = `${sentence(view)} · etree-cbir`;
+  }, [visit]);
+  return html`
+    <header>
+      <a class="brand" href="#/search"><img src="icon.svg" alt="" />etree-cbir</a>
+      <nav aria-label="Views">
+        ${[...VIEWS.keys()].map(
+          (name) => html`
+          <a href=${address.to(name)} aria-current=${name === view ? "page" : null}>${sentence(name)}</a>`,
+        )}
+      </nav>
+      <span id="status">${isReachable ? info && count(info.images, "picture") : "The server does not answer"}</span>
+      ${canUndo && html`<button aria-label="Undo the last change of labels" onClick=${() => labels.undo()}>↶<span> Undo</span></button>`}
+    </header>
+    <main ref=${main} tabindex="-1"><${View} key=${visit} /></main>
+    ${!parameters.has("open") && html`<${Notice} />`}
+    <${KnownLabels} />`;
+}
+
+addEventListener("keydown", (event) => {
+  const isTyping =
+    event.target instanceof HTMLInputElement && event.target.type !== "checkbox" && event.target.value;
+  if (event.key === "z" && (event.ctrlKey || event.metaKey) && !isTyping && labels.canUndo) {
+    event.preventDefault();
+    labels.undo();
   }
-  setTimeout(watch, WATCH_MILLISECONDS);
-}
-
-history.scrollRestoration = "manual";
-addEventListener("hashchange", ({ oldURL }) => {
-  scrolled.set(oldURL, scrollY);
-  render();
 });
-addEventListener("paste", ({ clipboardData }) => openFile(clipboardData.files[0]));
+addEventListener("paste", (event) => openFile(/** @type {ClipboardEvent} */ (event).clipboardData?.files[0]));
 addEventListener("dragover", (event) => {
   event.preventDefault();
   document.body.classList.add("dragging");
@@ -69,6 +74,7 @@ addEventListener("dragleave", () => document.body.classList.remove("dragging"));
 addEventListener("drop", (event) => {
   event.preventDefault();
   document.body.classList.remove("dragging");
-  openFile(event.dataTransfer.files[0]);
+  openFile(event.dataTransfer?.files[0]);
 });
-render().then(() => setTimeout(watch, WATCH_MILLISECONDS));
+render(html`<${App} />`, document.body);
+index.watch();

@@ -1,0 +1,27 @@
+// A picture in a frame, with shapes over it.
+
+import { nameOf, thumbnail } from "../pictures.js";
+import { html, useState } from "../ui.js";
+
+export function Photo({ picture, size = "small", onLoad = undefined }) {
+  const [broken, setBroken] = useState("");
+  const src = thumbnail(picture, size);
+  if (broken === src)
+    return html`<span class="broken">${nameOf(picture)} has changed, or cannot be read</span>`;
+  return html`
+    <img key=${src} src=${src} alt=${nameOf(picture)} decoding="async" draggable=${false}
+      onLoad=${onLoad} onError=${() => setBroken(src)} />`;
+}
+
+/** Drawn in the picture's own pixels, and letterboxed just as the image under it is. */
+export const Overlay = ({
+  picture: {
+    size: [width, height],
+  },
+  children,
+}) => html`
+  <svg viewBox="0 0 ${width} ${height}" aria-hidden="true"><svg width=${width} height=${height}>${children}</svg></svg>`;
+
+export const Outline = ({ picture }) =>
+  picture.match &&
+  html`<${Overlay} picture=${picture}><polygon points=${picture.match.corners.join(" ")} /><//>`;
