@@ -14,7 +14,8 @@ from cbir.web.server import create_app
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 HOSTILE = "<img src=x onerror=alert(1)>"
-expect.set_options(timeout=60_000)  # A first request may compile.
+PATIENCE = 60_000  # Milliseconds. A first request may compile.
+expect.set_options(timeout=PATIENCE)
 
 
 @contextlib.contextmanager
@@ -32,6 +33,11 @@ def serving(collection, **options):
         finally:
             server.should_exit = True
             thread.join()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 class Site(NamedTuple):

@@ -1,5 +1,9 @@
 import io
+import re
+import subprocess
+import sys
 
+import httpx
 import pytest
 from fastapi.testclient import TestClient
 from pictures import blobs, encoded, write_blobs
@@ -96,3 +100,39 @@ def test_a_wider_address_needs_a_token(cbir, demo):
         "token" not in str(client.get("/?token=open sesame").url)
         and client.get("/api/info").status_code == 200
     )
+
+
+def test_a_proxy_may_change_the_host_but_other_sites_stay_out(demo):
+    client = TestClient(create_app(demo.collection, "open sesame"), base_url="http://127.0.0.1:8000")
+    client.get("/?token=open sesame")
+
+    def status(**headers):
+        named = {name.replace("_", "-"): value for name, value in headers.items()}
+        return client.post(
+            "/api/search", json={"id": 0}, headers=named | {"origin": "https://photos.example"}
+        ).status_code
+
+    assert status(sec_fetch_site="same-origin") == status(x_forwarded_host="photos.example") == 200
+    assert status(x_requested_with="a page") == 200
+    assert status() == status(sec_fetch_site="same-site") == status(sec_fetch_site="cross-site") == 403
+    assert client.options("/api/search", headers={"origin": "https://photos.example"}).status_code == 403
+
+
+def test_a_content_outranks_an_id(client, own_demo):
+    first, second = own_demo.collection.browse(limit=2)
+    assert client.get(f"/api/images/{first.id}?content={second.content}").json()["path"] == second.path
+    assert client.get(f"/api/images/{first.id}/original?content={'0' * 32}").status_code == 410
+    with open(first.path, "ab") as file:
+        file.write(b"more")
+    for what in ("original", "thumbnail"):
+        assert "has changed" in client.get(f"/api/images/{first.id}/{what}").json()["detail"]
+
+
+def test_serve_prints_an_address_that_answers(demo):
+    command = [sys.executable, "-m", "cbir", "serve", "--index", demo.collection.path, "--port", "0"]
+    with subprocess.Popen([*command, "--move-to", "aside"], stderr=subprocess.PIPE, text=True) as server:
+        try:
+            address = re.search(r"http\S+", server.stderr.readline())[0]
+            assert httpx.get(f"{address}api/duplicates", trust_env=False, timeout=60).json()["can_move"]
+        finally:
+            server.kill()

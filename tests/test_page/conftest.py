@@ -1,7 +1,7 @@
 import shutil
 
 import pytest
-from browsing import CHROMIUM, HOSTILE, Site, serving
+from browsing import CHROMIUM, HOSTILE, PATIENCE, Site, serving
 from pictures import write_blobs
 from playwright.sync_api import sync_playwright
 
@@ -47,7 +47,7 @@ def open_page(browser):
     def opened(address, **options):
         contexts.append(browser.new_context(base_url=address, **options))
         page = contexts[-1].new_page()
-        page.set_default_timeout(60_000)
+        page.set_default_timeout(PATIENCE)
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: line.text.startswith("TypeError") and faults.append(line.text))
         page.on("dialog", lambda dialog: faults.append(dialog.message))

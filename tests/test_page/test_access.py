@@ -1,4 +1,4 @@
-"""Phones, assistive tools, faults, tokens, proxies and Firefox."""
+"""Phones, assistive tools, faults, tokens and proxies."""
 
 import re
 import shutil
@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from browsing import button, names, notice, serving
+from browsing import button, free_port, names, notice, serving
 from playwright.sync_api import expect
 
 AXE = Path(__file__).parents[2] / "node_modules/axe-core/axe.min.js"
@@ -164,11 +164,6 @@ def test_tokens_work_from_another_site_and_side_by_side(open_page, site):
         expect(names(page).first).to_be_visible()
         page.goto(second)
         expect(names(page).first).to_be_visible()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def wait_for_port(port, process):

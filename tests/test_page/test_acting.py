@@ -162,10 +162,16 @@ def test_the_audit_mends_a_label_in_one_click(open_page, textures):
     collection.set_labels(kinds | {wrong: "kind7"})
     with serving(collection) as address:
         (page := open_page(address)).goto("#/audit?problem=wrong-label")
-        button(page, "kind7 → kind0").click()
+        button(page, "Change to kind0").click()
         expect(card(page, Path(wrong).name)).to_contain_text("Done")
         assert collection.labels(wrong) == ["kind0"]
         button(page, "Audit again").click()
         expect(card(page, Path(wrong).name)).to_have_count(0)
         expect(button(page, "Audit again")).to_be_visible()
         assert not card(page, Path(wrong).name).count()
+
+
+def test_all_of_a_ranking_means_what_was_seen(page, site):
+    page.goto(f"#/search?image={site.key('coffee1.jpg')}")
+    button(page, "Select all seen").click()
+    expect(page.locator(".selection strong")).to_have_text(re.compile(r"^(8|12) selected"))

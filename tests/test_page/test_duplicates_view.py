@@ -30,7 +30,7 @@ def test_a_group_is_compared_and_its_keeper_changed_but_nothing_moves_by_default
         expect(page.locator("figcaption")).to_have_text(
             [re.compile("Keep · best"), re.compile("Spare · half")]
         )
-        page.locator("dialog").get_by_text("Keep this instead").click()
+        page.locator("dialog").get_by_text("Keep instead").click()
         expect(page.locator("figcaption").first).to_contain_text("Keep · half")
         button(page, "Close").click()
         expect(card(page, "best.png")).to_contain_text("The better file")

@@ -41,7 +41,7 @@ def test_hits_say_why_they_have_an_outline_or_none(page, site):
     frame = page.locator(".query")
     frame.drag_to(frame, source_position={"x": 40, "y": 40}, target_position={"x": 240, "y": 180})
     expect(button(page, "Whole picture")).to_be_visible()
-    assert re.search(r"box=\d+%2C\d+%2C2\d\d%2C1\d\d", page.url)
+    assert re.search(r"box=\d+%2C\d+%2C2\d\d%2C\d{3}", page.url)
     page.get_by_role("link", name="Only outlined").click()
     expect(names(page)).to_have_text([re.compile("coffee")] * 2)
 

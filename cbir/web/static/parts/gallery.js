@@ -83,7 +83,7 @@ export function Gallery({
     <section class="gallery" aria-label="Pictures" onKeyDown=${(event) => onCardKey(event, set, keys)}>
       <div class="toolbar">
         <h1>${title} ${total != null && html`<small>${count(total, "picture")}</small>`}</h1>
-        ${hasPictures && html`<button onClick=${() => set.selectAll()}>Select all</button>`}
+        ${hasPictures && html`<button onClick=${() => set.selectAll()}>Select all${set.isEndless && " seen"}</button>`}
         ${tools}
       </div>
       ${children}

@@ -15,18 +15,25 @@ function measure(frame) {
     columns: gridTemplateColumns.split(" ").length,
     pitch,
     first: Math.max(Math.floor(above / pitch) - SPARE_ROWS, 0),
-    end: Math.ceil((Math.max(above, 0) + innerHeight) / pitch) + SPARE_ROWS,
+    nRowsSeen: Math.max(Math.round((above + innerHeight) / pitch), 0),
   };
 }
 
 export function Grid({ set, card }) {
   const frame = useRef(/** @type {HTMLElement | null} */ (null));
-  const [{ columns, pitch, first, end }, setWindow] = useState({ columns: 1, pitch: 0, first: 0, end: 1 });
+  const [{ columns, pitch, first, nRowsSeen }, setWindow] = useState({
+    columns: 1,
+    pitch: 0,
+    first: 0,
+    nRowsSeen: 0,
+  });
+  const end = pitch ? nRowsSeen + SPARE_ROWS : 1;
   const nRows = Math.ceil(set.pictures.length / columns);
 
   useLayoutEffect(() => {
     function update() {
       const next = measure(frame.current);
+      set.nSeen = Math.max(set.nSeen, next.nRowsSeen * next.columns);
       setWindow((last) => (Object.keys(next).every((name) => next[name] === last[name]) ? last : next));
     }
     update();

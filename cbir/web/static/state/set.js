@@ -29,6 +29,8 @@ export class PictureSet extends Store {
   isShown = true;
   scroll = 0;
   cursor = 0;
+  /** How far down the user has looked. */
+  nSeen = 0;
   #anchor = 0;
   /** @type {Promise<void> | null} */
   #loading = null;
@@ -77,7 +79,13 @@ export class PictureSet extends Store {
     this.changed();
   }
 
+  /** Whether it is a ranking that goes on to ever worse hits, so that "all" can only mean those seen. */
+  get isEndless() {
+    return Boolean(this.about?.request) && (!this.isComplete || this.pictures.length > FIRST_PAGE);
+  }
+
   async selectAll() {
+    if (this.isEndless) return this.select(this.pictures.slice(0, this.nSeen));
     while (!this.isComplete && !this.error && this.isShown) await this.more(LARGEST_PAGE);
     if (this.isComplete) this.select(this.pictures);
   }

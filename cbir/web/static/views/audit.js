@@ -51,10 +51,10 @@ function Accept({ picture, tabindex = 0 }) {
   const { label, suggested } = picture.finding;
   if (!label && !suggested) return html`<span class="finding" />`;
   const change = remedy(picture);
-  const name =
-    label && suggested ? `${label} → ${suggested}` : suggested ? `Add ${suggested}` : `Remove ${label}`;
+  const name = suggested ? `${label ? "Change to" : "Add"} ${suggested}` : `Remove ${label}`;
+  const title = label && suggested ? `Replace ${label} by ${suggested}` : name;
   return html`
-    <button class="offer finding" tabindex=${tabindex} title=${name} aria-disabled=${!change.isDue}
+    <button class="offer finding" tabindex=${tabindex} title=${title} aria-disabled=${!change.isDue}
       onClick=${() => change.isDue && labels.change([change])}>${change.isDue ? name : "Done"}</button>`;
 }
 

@@ -76,7 +76,7 @@ const roleOf = (picture) => (picture.path === picture.group.keep ? "Keep" : isSp
 
 const KeepInstead = ({ set, picture, tabindex = 0 }) =>
   isSpare(picture) &&
-  html`<button class="offer" tabindex=${tabindex} onClick=${() => keep(set, picture)}>Keep this instead</button>`;
+  html`<button class="offer" tabindex=${tabindex} onClick=${() => keep(set, picture)}>Keep instead</button>`;
 
 function Member({ set, at }) {
   const picture = set.pictures[at];
