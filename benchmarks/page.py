@@ -32,7 +32,8 @@ SCROLLING = """() => new Promise((resolve) => {
         gaps.push(now - last);
         last = now;
         scrollBy(0, innerHeight / 4);
-        Number(document.querySelector(".card").dataset.at) < 5000 ? requestAnimationFrame(step) : resolve(gaps);
+        const at = Number(document.querySelector(".card").dataset.at);
+        at < 5000 ? requestAnimationFrame(step) : resolve(gaps);
     };
     requestAnimationFrame(step);
 })"""

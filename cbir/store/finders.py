@@ -51,11 +51,15 @@ class _Tier(NamedTuple):
     starts: Array  # Of each segment among the finder's rows, and then their total.
     firsts: Array  # Each segment's first row in the snapshot; -1 if it has gone.
 
+    def _own(self, allow: Array) -> Array:
+        """Turn a mask of the snapshot's rows into one of the finder's."""
+        spans = zip(self.firsts.tolist(), np.diff(self.starts).tolist(), strict=True)
+        return np.concatenate(
+            [allow[first : first + size] if first >= 0 else np.zeros(size, bool) for first, size in spans]
+        )
+
     def propose(self, asked: Any, count: int, allow: Array) -> Array | None:
-        own = np.zeros(self.starts[-1], bool)
-        for start, end, first in zip(self.starts[:-1], self.starts[1:], self.firsts, strict=True):
-            if first >= 0:
-                own[start:end] = allow[first : first + end - start]
+        own = self._own(allow)
         if not (count := min(count, int(np.count_nonzero(own)))):
             return None
         found = self.finder.propose(asked, count, own)

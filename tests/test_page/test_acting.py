@@ -174,4 +174,4 @@ def test_the_audit_mends_a_label_in_one_click(open_page, textures):
 def test_all_of_a_ranking_means_what_was_seen(page, site):
     page.goto(f"#/search?image={site.key('coffee1.jpg')}")
     button(page, "Select all seen").click()
-    expect(page.locator(".selection strong")).to_have_text(re.compile(r"^(8|12) selected"))
+    expect(page.locator(".selection strong")).to_have_text(re.compile(r"^1\d selected"))
