@@ -76,14 +76,26 @@ def file_id_of(snapshot: Snapshot, target: Target, *, must_be_current: bool = Fa
     raise UsageError(f"{os.fspath(target)!r} has changed since it was indexed; run `cbir index` first")
 
 
+def _new_id(snapshot: Snapshot, old_id: int, content: str) -> int:
+    """Find a content in an index that was made afresh. A twin never stands in for a file that has gone."""
+    catalogue = snapshot.catalogue
+    ids = np.unique(catalogue.owners[snapshot.copies(content_of(content))])
+    has_gone = (
+        len(ids) == 1
+        and catalogue.knows([old_id])[0]
+        and catalogue.file(old_id).fingerprint.content_text == content
+    )
+    if len(ids) != 1 or has_gone:
+        raise GoneError("that picture has left the index, or its file has changed")
+    return int(ids[0])
+
+
 def row_of(snapshot: Snapshot, target: Target) -> int:
     """Return an indexed picture's row; of a video, the nearest key frame's."""
     item = target if isinstance(target, Item) else Item(file_id_of(snapshot, target))
     rows = snapshot.rows_of_file(item.id)
     if item.content and not (len(rows) and snapshot.file(rows[0]).fingerprint.content_text == item.content):
-        if not len(copies := snapshot.copies(content_of(item.content))):
-            raise GoneError("that picture has left the index, or its file has changed")
-        rows = snapshot.rows_of_file(snapshot.catalogue.owners[copies[0]])
+        rows = snapshot.rows_of_file(_new_id(snapshot, item.id, item.content))
     if not len(rows):
         raise UsageError(f"there is no image with the id {item.id}")
     if len(rows) == 1:

@@ -1,7 +1,11 @@
 import io
+import os
 import re
+import shutil
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import httpx
 import pytest
@@ -9,7 +13,9 @@ from fastapi.testclient import TestClient
 from pictures import blobs, encoded, write_blobs
 from PIL import Image
 
+from cbir import Collection
 from cbir.web import guard
+from cbir.web.api.downloads import _names_in_archive
 from cbir.web.server import create_app
 
 
@@ -136,3 +142,44 @@ def test_serve_prints_an_address_that_answers(demo):
             assert httpx.get(f"{address}api/duplicates", trust_env=False, timeout=60).json()["can_move"]
         finally:
             server.kill()
+
+
+def test_a_twin_never_stands_in_for_a_file_that_has_gone(client, own_demo):
+    twin = shutil.copy(own_demo.photo("coffee1"), own_demo.photo("twin"))
+    own_demo.collection.update()
+    hit = own_demo.collection.lookup(twin)
+    os.remove(twin)
+    own_demo.collection.update()
+    change = {"id": hit.id, "content": hit.content, "add": ["doomed"]}
+    assert client.post("/api/labels", json={"changes": [change]}).json() == [None]
+    assert "doomed" not in own_demo.collection.info().labels
+
+
+def test_no_two_files_share_a_name_in_an_archive():
+    paths = ["/a/b/x:y.jpg", "/a/b/X_y.jpg", "/a/b/x_y.jpg", "/a/c/x_y.jpg"]
+    assert _names_in_archive(paths) == ["b/x_y.jpg", "b/X_y (2).jpg", "b/x_y (3).jpg", "c/x_y.jpg"]
+
+
+def test_a_chosen_keeper_outlasts_other_searches_and_heads_every_group(demo, tmp_path):
+    (photos := tmp_path.resolve() / "photos").mkdir()
+    for name in ("a.jpg", "b.jpg"):
+        shutil.copy(demo.photo("coffee1"), photos / name)
+    Image.open(photos / "a.jpg").convert("L").save(photos / "grey.png")
+    (collection := Collection.create(tmp_path / "index", "hsv")).update(photos)
+    client = TestClient(create_app(collection, spares_folder=tmp_path / "aside"), base_url="http://localhost")
+
+    def groups(**filters):
+        while (answer := client.get("/api/duplicates", params=filters).json())["groups"] is None:
+            assert not answer["error"]
+            time.sleep(0.02)
+        return [[Path(image["path"]).name for image in group["images"]] for group in answer["groups"]]
+
+    assert groups() == [["a.jpg", "b.jpg"], ["a.jpg", "grey.png"]]
+    client.post("/api/duplicates/keeper", json={"id": collection.lookup(photos / "b.jpg").id})
+    assert groups(before="1990") == [] and client.get("/api/duplicates/spares").status_code == 400
+    assert groups() == [["b.jpg", "a.jpg"], ["b.jpg", "grey.png"]]
+    shutil.copy(photos / "grey.png", photos / "later.png")
+    collection.update()
+    everything = {"pictures": [{"id": hit.id} for hit in collection.browse()]}
+    assert client.post("/api/duplicates/move", json=everything).json()["moved"] == [str(photos / "a.jpg")]
+    assert ["grey.png", "later.png"] in groups()

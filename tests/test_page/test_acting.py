@@ -175,3 +175,21 @@ def test_all_of_a_ranking_means_what_was_seen(page, site):
     page.goto(f"#/search?image={site.key('coffee1.jpg')}")
     button(page, "Select all seen").click()
     expect(page.locator(".selection strong")).to_have_text(re.compile(r"^1\d selected"))
+
+
+def test_the_large_view_survives_a_reload_far_down_and_back_returns_to_its_card(page, site):
+    seventieth, next_one = site.collection.browse(offset=70, limit=2)
+    page.goto(f"#/search?open={seventieth.id}-{seventieth.content}")
+    expect(button(page, "Next picture")).to_be_enabled()
+    add_label(page, "mine")
+    button(page, "Remove mine").click()
+    expect(button(page, "Remove mine")).to_have_count(0)
+    page.keyboard.press("ArrowRight")
+    expect(page.locator(".bar h2")).to_have_text(Path(next_one.path).name)
+    page.keyboard.press("Escape")
+    expect(page.locator('.card[data-at="71"] > a')).to_be_focused()
+    page.keyboard.press("Enter")
+    button(page, "Next picture").click()
+    expect(page.locator(".bar h2")).not_to_have_text(Path(next_one.path).name)
+    page.go_back()
+    expect(page.locator('.card[data-at="72"] > a')).to_be_focused()

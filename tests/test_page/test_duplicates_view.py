@@ -46,7 +46,7 @@ def test_spares_move_aside_and_come_back(open_page, copies, tmp_path):
         (page := open_page(address)).goto("#/duplicates")
         button(page, "Select all").click()
         button(page, "Move spares aside").click()
-        expect(notice(page)).to_contain_text(re.compile("2 files moved aside. 1 file stayed.*not spare"))
+        expect(notice(page)).to_contain_text(re.compile("2 files moved aside.*1 file stayed.*not spare"))
         assert [path.name for path in photos.iterdir()] == ["best.png"]
         expect(names(page)).to_have_count(0)
         button(page, "Undo the last move").click()

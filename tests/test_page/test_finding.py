@@ -166,6 +166,15 @@ def test_the_map_goes_down_and_up_and_an_old_branch_is_not_shown(page, site):
     expect(page.locator("h1")).to_have_text("Everything 79 pictures")
 
 
+def test_a_list_goes_on_when_its_last_picture_has_gone(page, site):
+    page.set_viewport_size({"width": 500, "height": 400})
+    page.goto("")
+    expect(names(page).first).to_be_visible()
+    site.collection.remove(site.collection.browse(offset=59, limit=1)[0].path)
+    button(page, "Select all").click()
+    expect(page.locator(".selection strong")).to_have_text("80 selected")
+
+
 def test_hostile_text_stays_text(page):
     page.goto("")
     page.locator(".chip", has_text=HOSTILE).click()

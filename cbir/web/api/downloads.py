@@ -4,7 +4,7 @@ import io
 import itertools
 import zipfile
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from fastapi import APIRouter, Response
 from fastapi.responses import StreamingResponse
@@ -46,11 +46,18 @@ def _table(hits: list[Hit]) -> bytes:
 
 
 def _names_in_archive(paths: list[str]) -> list[str]:
-    """Keep the folders below the one that holds all, so that no two names clash."""
+    """Keep the folders below the one that holds all, and number any names that would clash."""
     parts = [Path(path).parts for path in paths]
     levels = zip(*(one[:-1] for one in parts), strict=False)
     shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
-    return [printable("/".join(one[shared:])).replace("\\", "_").replace(":", "_") for one in parts]
+    names: dict[str, str] = {}  # By how a system that ignores case sees them.
+    for one in parts:
+        name = plain = PurePosixPath(printable("/".join(one[shared:])).replace("\\", "_").replace(":", "_"))
+        numbers = itertools.count(2)
+        while str(name).casefold() in names:
+            name = plain.with_stem(f"{plain.stem} ({next(numbers)})")
+        names[str(name).casefold()] = str(name)
+    return list(names.values())
 
 
 def _archive(collection: Collection, hits: list[Hit], n_unknown: int) -> Iterator[bytes]:

@@ -1,6 +1,8 @@
 """Reviewing duplicates, and moving spares aside."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -13,9 +15,10 @@ from cbir.collection import Collection
 from cbir.duplicates.moving import MoveReport
 from cbir.duplicates.results import Duplicates
 from cbir.errors import UsageError
+from cbir.retrieval.filters import Filters
 from cbir.retrieval.results import Hit
 from cbir.web.api.messages import FiltersInQuery, Indexed, Offset, Selection, Strict, json_response
-from cbir.web.jobs import Job, Jobs, Status
+from cbir.web.jobs import Jobs, Status
 from cbir.web.review import Review
 
 
@@ -65,11 +68,20 @@ def _described(collection: Collection, review: Review, group: Duplicates) -> Gro
 def routes(collection: Collection, spares_folder: Path | None) -> APIRouter:
     """Make this part of the API."""
     api, jobs = APIRouter(prefix="/duplicates"), Jobs(collection, Review.begin)
+    keepers: dict[str, int] = {}  # The user's choices by their turn. They outlast any one search.
 
-    def finished() -> tuple[Job[Review], Review]:
-        if not (job := jobs.latest) or not job.result:
-            raise UsageError("the duplicates are being looked for again; load the page again")
-        return job, job.result
+    def finished(filters: Filters) -> Review:
+        if not (job := jobs.latest) or not job.result or job.filters != filters:
+            raise UsageError("another search for duplicates has been made since; load the page again")
+        return job.result
+
+    @contextlib.contextmanager
+    def keeping_the_result() -> Iterator[None]:
+        """A move changes the revision, but calls for no new search unless one was due already."""
+        job, before = jobs.latest, collection.info().revision
+        yield
+        if job and job.status.revision == before:
+            job.status.revision = collection.info().revision
 
     def batch_folder(batch: str) -> Path:
         if spares_folder is None:
@@ -84,7 +96,7 @@ def routes(collection: Collection, spares_folder: Path | None) -> APIRouter:
         job = jobs.follow(filters, Review.is_stale)
         answer = DuplicatesAnswer(**vars(job.status), can_move=spares_folder is not None)
         if review := job.result:
-            groups = list(review.groups().values())
+            groups = review.groups(keepers)
             sizes = [file.bytes for group in groups for file in group.files if file.path in group.spare]
             answer.groups = [_described(collection, review, group) for group in groups[offset:][:limit]]
             answer.n_groups, answer.n_away = len(groups), review.n_away
@@ -98,39 +110,40 @@ def routes(collection: Collection, spares_folder: Path | None) -> APIRouter:
         return json_response(None)
 
     @api.get("/spares", response_model=list[Hit])
-    def spares() -> Response:
+    def spares(filters: FiltersInQuery) -> Response:
         """List all the spares of the latest search."""
-        review = finished()[1]
-        items = [review.items[path] for group in review.groups().values() for path in group.spare]
+        review = finished(filters)
+        items = [review.items[path] for group in review.groups(keepers) for path in group.spare]
         return json_response(list(filter(None, collection.lookup_many(items))))
 
     @api.post("/keeper", response_model=None)
     def keep(body: Indexed) -> Response:
         """Keep a spare in place of its group's keeper."""
-        finished()[1].keep(collection.lookup(body.item()).path)
+        keepers[collection.lookup(body.item()).path] = max(keepers.values(), default=0) + 1
         return json_response(None)
 
     @api.post("/move", response_model=Moved)
-    def move(body: Selection) -> Response:
+    def move(body: Selection, filters: FiltersInQuery) -> Response:
         """Move those of some pictures that are spare into a new folder. It needs `--move-to`."""
         folder = batch_folder(batch := datetime.now().strftime("%Y-%m-%d %H-%M-%S %f"))
-        job, review = finished()
+        review = finished(filters)
         chosen = {hit.path for hit in collection.lookup_many(body.items()) if hit}
         groups = [
             dataclasses.replace(group, spare=[path for path in group.spare if path in chosen])
-            for group in review.groups().values()
+            for group in review.groups(keepers)
         ]
-        report = collection.move_spares(groups, folder)
+        with keeping_the_result():
+            report = collection.move_spares(groups, folder)
         report.left |= dict.fromkeys(chosen - {*report.moved, *report.left}, "it is not spare")
-        job.status.revision = collection.info().revision  # The groups still hold.
         return json_response(Moved(**vars(report), batch=batch))
 
     @api.post("/restore", response_model=MoveReport)
     def restore(body: BatchBody) -> Response:
         """Put back the files of one move."""
-        report, job = collection.restore_spares(batch_folder(body.batch)), jobs.latest
-        if job and job.result and job.result.items.keys() >= set(report.moved):
-            job.status.revision = collection.info().revision  # The groups knew these files.
+        with keeping_the_result():
+            report = collection.restore_spares(batch_folder(body.batch))
+        if (job := jobs.latest) and job.result and not job.result.items.keys() >= set(report.moved):
+            jobs.latest = None  # That search was made without these files.
         return json_response(report)
 
     return api

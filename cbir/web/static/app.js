@@ -5,7 +5,17 @@ import { Failure, Message, Notice } from "./parts/messages.js";
 import { address } from "./state/address.js";
 import { index } from "./state/index.js";
 import { labels } from "./state/labels.js";
-import { count, html, render, sentence, useErrorBoundary, useLayoutEffect, useRef, useStore } from "./ui.js";
+import {
+  count,
+  html,
+  once,
+  render,
+  sentence,
+  useErrorBoundary,
+  useLayoutEffect,
+  useRef,
+  useStore,
+} from "./ui.js";
 import { AuditView } from "./views/audit.js";
 import { DuplicatesView } from "./views/duplicates.js";
 import { MapView } from "./views/map.js";
@@ -50,7 +60,7 @@ function App() {
         )}
       </nav>
       <span id="status">${isReachable ? info && count(info.images, "picture") : "The server does not answer"}</span>
-      ${canUndo && html`<button aria-label="Undo the last change of labels" onClick=${() => labels.undo()}>↶<span> Undo</span></button>`}
+      ${canUndo && html`<button aria-label="Undo the last change of labels" onClick=${once(() => labels.undo())}>↶<span> Undo</span></button>`}
     </header>
     <main ref=${main} tabindex="-1"><${View} key=${visit} /></main>
     ${!parameters.has("open") && html`<${Notice} />`}

@@ -66,3 +66,6 @@ export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resol
 /** Says whether a key is meant for the browser, or for a field, and not for the page. */
 export const isNoShortcut = (event) =>
   event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input:not([type=checkbox])");
+
+/** Ignores the second half of a double click, which may land on something that the first has put there. */
+export const once = (action) => (event) => event.detail < 2 && action();

@@ -4,7 +4,7 @@ import { ask, explain } from "../api.js";
 import { keyOf, nameOf, reference } from "../pictures.js";
 import { index } from "../state/index.js";
 import { labels } from "../state/labels.js";
-import { html, useAnswer, useEffect, useState, useStore } from "../ui.js";
+import { html, once, useAnswer, useEffect, useState, useStore } from "../ui.js";
 import { similarTo } from "./card.js";
 import { LabelField } from "./fields.js";
 import { Photo } from "./photo.js";
@@ -24,7 +24,7 @@ export function useSuggestions(picture, key) {
   };
 }
 
-export function Suggestions({ suggestions, error, onChoose = undefined }) {
+export function Suggestions({ suggestions, error, onChoose }) {
   if (error) return html`<p class="faint">${explain(error)}</p>`;
   if (!suggestions) return html`<p class="faint">Looking for similar pictures…</p>`;
   if (!suggestions.length)
@@ -34,7 +34,7 @@ export function Suggestions({ suggestions, error, onChoose = undefined }) {
       ${suggestions.map(
         ({ label, probability, neighbours }) => html`
         <li key=${label}>
-          <button class="offer" disabled=${!onChoose} onClick=${(event) => event.detail < 2 && /** @type {any} */ (onChoose)(label)}>
+          <button class="offer" disabled=${!onChoose} onClick=${once(() => onChoose(label))}>
             ${onChoose && "+ "}${label} <small>${Math.min(Math.round(100 * probability), 99)}%</small>
           </button>
           <span class="voters">
@@ -76,7 +76,7 @@ export function Editor({ picture, onNext }) {
       ${own.map(
         (label) => html`
         <button key=${label} class="chip on" aria-label="Remove ${label}"
-          onClick=${(event) => event.detail < 2 && labels.change([{ picture, remove: [label] }])}>${label} ×</button>`,
+          onClick=${once(() => labels.change([{ picture, remove: [label] }]))}>${label} ×</button>`,
       )}
       ${!own.length && html`<span class="faint">None yet</span>`}
     </div>

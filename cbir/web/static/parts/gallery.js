@@ -1,8 +1,9 @@
 // Any set of pictures: its toolbar, its cards and keys, what is done with a selection, and the large view.
 
+import { keyOf } from "../pictures.js";
 import { address } from "../state/address.js";
 import { labels } from "../state/labels.js";
-import { count, html, isNoShortcut, useStore } from "../ui.js";
+import { count, html, isNoShortcut, useEffect, useLayoutEffect, useStore } from "../ui.js";
 import { Card, similarTo } from "./card.js";
 import { Grid } from "./grid.js";
 import { Failure, Waiting } from "./messages.js";
@@ -54,6 +55,32 @@ function onCardKey(event, set, keys) {
   action(set.pictures[at]);
 }
 
+/** Brings the focus back to the cursor when the large view closes, or when its element has left the page. */
+function useKeptFocus(set, open) {
+  useEffect(() => {
+    if (open) set.reach(open); // After a reload, it may lie far down.
+  }, []);
+  useLayoutEffect(() => {
+    if (open) {
+      return () => {
+        const isAtCursor = set.pictures[set.cursor] && keyOf(set.pictures[set.cursor]) === open;
+        const at = isAtCursor ? set.cursor : set.pictures.findIndex((picture) => keyOf(picture) === open);
+        requestAnimationFrame(
+          () => set.isShown && at >= 0 && !address.parameters.has("open") && focusCard(set, at),
+        );
+      };
+    }
+    function onKeyDown(event) {
+      const isLost = event.target === document.body && set.pictures.length > 0 && !isNoShortcut(event);
+      if (!isLost || !["ArrowLeft", "ArrowRight", "Tab"].includes(event.key)) return;
+      event.preventDefault();
+      focusCard(set, set.cursor);
+    }
+    addEventListener("keydown", onKeyDown);
+    return () => removeEventListener("keydown", onKeyDown);
+  }, [open]);
+}
+
 /**
  * `card` draws a picture, or `layout` all of them. `tools` join the toolbar, `actions` the selection's
  * bar, and `details` the large view. `beside` gives the picture that one is compared with there.
@@ -75,10 +102,7 @@ export function Gallery({
   const open = address.parameters.get("open");
   const total = set.about?.total ?? (set.isComplete ? set.pictures.length : null);
   const hasPictures = set.pictures.length > 0;
-  const onClose = (at) => {
-    address.close();
-    if (at >= 0) focusCard(set, at);
-  };
+  useKeptFocus(set, open);
   return html`
     <section class="gallery" aria-label="Pictures" onKeyDown=${(event) => onCardKey(event, set, keys)}>
       <div class="toolbar">
@@ -92,5 +116,5 @@ export function Gallery({
       ${!set.error && !hasPictures && (set.about ? empty : html`<${Waiting} progress=${set.progress} />`)}
       ${set.selected.size > 0 && html`<${SelectionBar} set=${set} actions=${actions} />`}
     </section>
-    ${open && html`<${Viewer} set=${set} open=${open} details=${details} beside=${beside} onClose=${onClose} />`}`;
+    ${open && html`<${Viewer} set=${set} open=${open} details=${details} beside=${beside} />`}`;
 }

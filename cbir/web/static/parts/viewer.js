@@ -25,7 +25,7 @@ const Facts = ({ picture }) => html`
     <a class="button" href=${original(picture)} download="">Original file</a>
   </div>`;
 
-export function Viewer({ set, open, details, beside, onClose }) {
+export function Viewer({ set, open, details, beside }) {
   const dialog = useRef(/** @type {HTMLDialogElement | null} */ (null));
   const zoom = useZoom(open);
   useLayoutEffect(() => dialog.current?.showModal(), []);
@@ -42,7 +42,7 @@ export function Viewer({ set, open, details, beside, onClose }) {
 
   const close = () => {
     dialog.current?.close();
-    onClose(at);
+    address.close();
   };
   async function go(step) {
     if (at < 0) return;
@@ -64,13 +64,18 @@ export function Viewer({ set, open, details, beside, onClose }) {
     if (!isNoShortcut(event))
       ({ ...actions, "+": () => zoom.step(1), "=": () => zoom.step(1) })[event.key]?.();
   }
+  // On the window, since a button that is pressed may leave the page and take the focus with it.
+  useLayoutEffect(() => {
+    addEventListener("keydown", onKeyDown);
+    return () => removeEventListener("keydown", onKeyDown);
+  });
   const onCancel = (event) => {
     event.preventDefault();
     close();
   };
 
   return html`
-    <dialog ref=${dialog} class="viewer" aria-label="Large view" onKeyDown=${onKeyDown} onCancel=${onCancel}>
+    <dialog ref=${dialog} class="viewer" aria-label="Large view" onCancel=${onCancel}>
       <div class="bar">
         <h2>${picture ? nameOf(picture) : "Picture"}</h2>
         <button aria-label="Zoom out" onClick=${() => zoom.step(-1)}>−</button>

@@ -90,8 +90,13 @@ class Labels extends Store {
     return this.#inTurn(async () => {
       const undoing = this.#undoings.at(-1);
       if (!undoing) return;
-      notices.say(`Undone. ${summary(await this.#save(undoing))}`);
+      const outcomes = await this.#save(undoing);
       this.#undoings.pop();
+      if (outcomes.some(Boolean)) return notices.say(`Undone. ${summary(outcomes)}`);
+      this.#undoings.unshift(undoing); // It can be undone if the pictures come back.
+      notices.say("Not undone: those pictures have left the index. A moved spare's keeper has its labels.", {
+        isFault: true,
+      });
     });
   }
 }

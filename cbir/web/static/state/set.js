@@ -1,7 +1,7 @@
 // A set of pictures, which arrives page by page, and the selection in it. Every view shows one.
 
 import { get } from "../api.js";
-import { keyOf } from "../pictures.js";
+import { keyOf, lookUp } from "../pictures.js";
 import { Store, useEffect, useLayoutEffect, useStore } from "../ui.js";
 import { address } from "./address.js";
 import { index } from "./index.js";
@@ -10,6 +10,7 @@ import { labels } from "./labels.js";
 const FIRST_PAGE = 60;
 const PAGE = 240;
 export const LARGEST_PAGE = 1000;
+const MOST_SOUGHT = 5000;
 const KEPT_SETS = 12;
 
 /** @typedef {(set: PictureSet, limit: number) => Promise<Page<Hit>>} Source */
@@ -58,6 +59,14 @@ export class PictureSet extends Store {
   more(limit = this.about ? PAGE : FIRST_PAGE) {
     if (!this.isComplete && !this.error) this.#loading ??= this.#load(limit);
     return this.#loading;
+  }
+
+  /** Loads on until a picture is among those listed, within reason. */
+  async reach(key) {
+    const isWanted = () =>
+      this.isShown && !this.isComplete && !this.error && this.pictures.length < MOST_SOUGHT;
+    while (isWanted() && !this.pictures.some((picture) => keyOf(picture) === key))
+      await this.more(LARGEST_PAGE);
   }
 
   retry() {
@@ -136,6 +145,15 @@ export function usePictureSet(makeSource) {
   return useStore(set);
 }
 
+/** An update may have taken away the very last. */
+async function lastPresent(pictures) {
+  for (let end = pictures.length; end > 0; end -= FIRST_PAGE) {
+    const found = (await lookUp(pictures.slice(Math.max(end - FIRST_PAGE, 0), end))).findLast(Boolean);
+    if (found) return found;
+  }
+  return null;
+}
+
 /**
  * Lists the pictures that pass the address's filters.
  * @returns {Source}
@@ -144,7 +162,7 @@ export function listing(unlabelled) {
   const conditions = { ...address.filters, unlabelled };
   const order = address.isFiltered ? "newest" : "shuffled";
   return async (set, limit) => {
-    const last = set.pictures.at(-1);
+    const last = await lastPresent(set.pictures);
     const past = { past_id: last?.id, past_time: last?.time, past_content: last?.content };
     const [pictures, counts] = await Promise.all([
       get("images", { ...conditions, ...past, order, limit }),

@@ -1,6 +1,6 @@
 // The duplicates view: groups with their keepers and spares. Nothing is ever deleted.
 
-import { follow, get, send } from "../api.js";
+import { encode, follow, get, send } from "../api.js";
 import { Card } from "../parts/card.js";
 import { ActiveFilters, Filters } from "../parts/filters.js";
 import { Gallery } from "../parts/gallery.js";
@@ -36,7 +36,13 @@ function groups() {
 /** Fetches the groups that are shown again, in place. What was selected may no longer be spare. */
 async function refresh(set) {
   const { pictures, isLast, about } = await fetchGroups(set, set.about.filters, 0, set.about.nShown + 1);
-  Object.assign(set, { pictures, about, isComplete: isLast, progress: null, cursor: 0 });
+  Object.assign(set, {
+    pictures,
+    about,
+    isComplete: isLast,
+    progress: null,
+    cursor: Math.min(set.cursor, pictures.length - 1),
+  });
   set.select([]);
 }
 
@@ -61,12 +67,14 @@ const putBack = (set) =>
 const moveAside = (set) =>
   attempt(async () => {
     notices.say("Moving…", { progress: 0 });
-    const report = await send("duplicates/move", { pictures: [...set.selected.values()].map(reference) });
+    const report = await send(`duplicates/move${encode(set.about.filters)}`, {
+      pictures: [...set.selected.values()].map(reference),
+    });
     if (report.moved.length) moves.batches.push(report.batch);
     await afterMoving(
       set,
       report,
-      "moved aside",
+      `moved aside, into the folder "${report.batch}"`,
       report.moved.length && { name: "Undo", run: () => putBack(set) },
     );
   });
@@ -76,7 +84,7 @@ const roleOf = (picture) => (picture.path === picture.group.keep ? "Keep" : isSp
 
 const KeepInstead = ({ set, picture, tabindex = 0 }) =>
   isSpare(picture) &&
-  html`<button class="offer" tabindex=${tabindex} onClick=${() => keep(set, picture)}>Keep instead</button>`;
+  html`<button class="offer" tabindex=${tabindex} onClick=${once(() => keep(set, picture))}>Keep instead</button>`;
 
 function Member({ set, at }) {
   const picture = set.pictures[at];
@@ -145,7 +153,8 @@ export function DuplicatesView() {
     if (set.about) attempt(() => refresh(set));
   }, [set]);
   const again = () => attempt(() => send("duplicates", undefined, "DELETE").then(() => address.reload()));
-  const selectSpares = () => attempt(async () => set.select(await get("duplicates/spares")));
+  const selectSpares = () =>
+    attempt(async () => set.select(await get("duplicates/spares", set.about.filters)));
   const tools =
     set.about &&
     html`
