@@ -10,7 +10,7 @@ import { address } from "../state/address.js";
 import { index } from "../state/index.js";
 import { attempt, notices } from "../state/notices.js";
 import { usePictureSet } from "../state/set.js";
-import { count, html, Store, sentence, useEffect, useLayoutEffect, useRef, useStore } from "../ui.js";
+import { count, html, once, Store, sentence, useEffect, useLayoutEffect, useRef, useStore } from "../ui.js";
 
 const GROUPS_AT_ONCE = 30;
 const KINDS = { identical: "Identical files", copy: "Copies", variant: "Variants", crop: "Crops" };
