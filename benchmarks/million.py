@@ -119,7 +119,8 @@ def measure(folder: Path, sought: list[str], clutter: list[str], work: Path) -> 
         with path.open("rb") as file:
             while file.read(1 << 24):
                 pass
-    print("search(indexed):", latency(lambda hit: collection.search(hit.item), sample[:N_QUERIES]))
+    for name in ("search(indexed):", "the same again, with their pages mapped:"):
+        print(name, latency(lambda hit: collection.search(hit.item), sample[:N_QUERIES]))
     print("search(new):", latency(collection.search, [np.array(Image.open(path)) for path in sought[:100]]))
     items = [hit.item for hit in sample[N_QUERIES:]]
     print(f"search_many: {len(items) / seconds(list, collection.search_many(items)):,.0f} a second")

@@ -23,13 +23,14 @@ _ROW_MASK = (1 << _ROW_BITS) - 1
 _LISTED = (
     200  # Keypoints of each picture. With 128, one more small crop in a hundred is lost among a million.
 )
+_ROOM = 4_000_000  # Postings that a small collection may have, by listing more, which finds weaker matches.
 _CELL = 96  # Postings on average, which balances finding a cell against reading it.
 _TRAINING_SHARE, _ROUNDS = 4, 2  # Cells are learnt from every fourth posting.
 _EFFORT, _MOST_PROBES = (
     0.25,
     8,
-)  # Of n cells, 1 + effort * sqrt(n) are read. Three times as many find no more.
-_FARTHEST = 13  # Of a posting's 44 bits. Unrelated keypoints of one word differ in about 20.
+)  # Of n cells, 1 + effort * sqrt(n) are read. Four times as many find no more.
+_FARTHEST = 15  # Of a posting's 44 bits. Unrelated keypoints of one word differ in about 20.
 _VOTES = (np.maximum(1 - np.arange(65) / (_FARTHEST + 2), 0) ** 2).astype(np.float32)
 _AHEAD = 6  # Cells.
 
@@ -212,7 +213,8 @@ class Postings:
     @classmethod
     def build(cls, blocks: Sequence[KeypointBlock], n_jobs: int) -> Self:
         """List the rows of some blocks, numbered through."""
-        counts = np.stack([_count_listed(block.keypoints, block.starts, _LISTED) for block in blocks])
+        n_listed = max(_LISTED, _ROOM // sum(map(len, blocks)))
+        counts = np.stack([_count_listed(block.keypoints, block.starts, n_listed) for block in blocks])
         totals, first_rows = counts.sum(axis=0), np.cumsum([0, *map(len, blocks)])
         edges, first_cells = (np.concatenate([[0], np.cumsum(n)]) for n in (totals, -(-totals // _CELL)))
         ends = edges[:-1] + np.cumsum(counts, axis=0) - counts
@@ -222,7 +224,7 @@ class Postings:
 
         def list_blocks(some: slice) -> None:
             for block, first_row, own_ends in zip(blocks[some], first_rows[some], ends[some], strict=True):
-                _list(block.keypoints, block.starts, _LISTED, first_row, own_ends, postings, rests)
+                _list(block.keypoints, block.starts, n_listed, first_row, own_ends, postings, rests)
 
         def split_words(some: slice) -> None:
             for word in words[some].tolist():
