@@ -20,9 +20,7 @@ from etree.threads import over_slices
 
 _ROW_BITS = 20  # A posting is a row in its low bits, and as much of a signature as fits above.
 _ROW_MASK = (1 << _ROW_BITS) - 1
-_LISTED = (
-    200  # Keypoints of each picture. With 128, one more small crop in a hundred is lost among a million.
-)
+_LISTED = 200  # Keypoints of each picture. With 128, one more small crop in a hundred is lost.
 _ROOM = 4_000_000  # Postings that a small collection may have, by listing more, which finds weaker matches.
 _CELL = 96  # Postings on average, which balances finding a cell against reading it.
 _TRAINING_SHARE, _ROUNDS = 4, 2  # Cells are learnt from every fourth posting.
