@@ -55,7 +55,7 @@ class Feature:
         return raws
 
     def as_queries(self, codes: Sequence[Array], model: Arrays) -> Sequence[Array]:
-        """Turn codes into what the index is searched with."""
+        """Turn codes into what the index is searched with. Keypoints may only gain more at their end."""
         return codes
 
     def embed_text(self, texts: Sequence[str]) -> Sequence[Array] | None:

@@ -139,12 +139,8 @@ def _fit_to_stored(
         rows = {
             number: np.flatnonzero(living[readers.span(number)]) for number in _holders(writer, feature.name)
         }
-        samples.append(
-            (
-                feature,
-                [raw for number, own in rows.items() for raw in readers[number].raws(feature.name, own)],
-            )
-        )
+        raws = [raw for number, own in rows.items() for raw in readers[number].raws(feature.name, own)]
+        samples.append((feature, raws))
         places.append([(number, row) for number, own in rows.items() for row in own.tolist()])
     known: dict[tuple[str, int], dict[int, Array]] = defaultdict(dict)
     for feature, own_places, codes in zip(features, places, fit_next(writer, samples, n_jobs), strict=True):

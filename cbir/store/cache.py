@@ -50,11 +50,9 @@ class Cache:
             if held_key != key or not serves(held):
                 self._latest.pop(kind, None)  # Windows replaces no file that is mapped.
                 del held
-                self._latest[kind] = (
-                    key,
-                    self._read(kind, key, serves) or self._store(kind, key, make(), kept),
-                )
-            return self._latest[kind][1]
+                held = self._read(kind, key, serves) or self._store(kind, key, make(), kept)
+                self._latest[kind] = key, held
+            return held
 
     def file(self, name: str, make: Callable[[], bytes]) -> bytes:
         """Return a small file's content, making it if no one has."""

@@ -18,6 +18,7 @@ from etree.arrayfile import Arrays, expect
 from etree.jit import Array
 
 _DEAD = -1  # The owner of a row whose file was changed or removed.
+_FEW_SOUGHT = 100  # So many scans of the paths take as long as making a dictionary of them.
 _UNIX_YEARS = (1971, 2200)  # Every system can convert these, and nanoseconds fit in 64 bits.
 
 Ids = Sequence[int] | Array
@@ -40,6 +41,7 @@ class Catalogue:
     def __init__(self) -> None:
         self._records = np.zeros(0, RECORD)
         self._paths = Paths.of([])
+        self._n_sought = 0
         self._reasons: dict[int, str] = {}  # Why a file was skipped, by id.
         self._former = np.zeros((0, 3), np.int64)  # (id, hash) of what edited files used to hold.
         self._moves: list[Mapping[bytes, bytes]] = []  # Applied since it was read.
@@ -110,8 +112,9 @@ class Catalogue:
         return holders
 
     def holder(self, path: bytes) -> int | None:
-        """Return the id of the file that has one path, which is quicker than listing all `holders`."""
-        if "holders" in self.__dict__:
+        """Return the id of the file that has a path. A few are found sooner without listing all `holders`."""
+        self._n_sought += 1
+        if self._n_sought > _FEW_SOUGHT:
             return self.holders.get(path)
         positions = self._paths.starting_with(path + b"\0").tolist()
         present = [position for position in positions if not self._records["missing"][position]]
@@ -364,7 +367,7 @@ class Catalogue:
         expect(arrays["times"], np.float64, n_rows)
         expect(arrays["former"], np.int64, len(arrays["former"]), 3)
         catalogue = cls()
-        catalogue._paths, catalogue._reasons = (Paths.from_arrays(arrays), unpack_texts("reasons", arrays))
+        catalogue._paths, catalogue._reasons = Paths.from_arrays(arrays), unpack_texts("reasons", arrays)
         expect(arrays["records"], np.uint8, len(catalogue._paths), RECORD.itemsize)
         catalogue._records = np.require(arrays["records"], requirements="W").reshape(-1).view(RECORD)
         catalogue.owners, catalogue._times = arrays["owners"].copy(), arrays["times"]

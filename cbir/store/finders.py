@@ -103,10 +103,8 @@ class Finders:
         tiers: dict[str, _Tier] = {}
         while self._cache and self._size(left) > self._kind.most_scanned:
             kind = f"finder.{self._name}.{len(tiers)}"
-            make, serves = (
-                functools.partial(self._build, left, progress),
-                functools.partial(self._serves, left),
-            )
+            make = functools.partial(self._build, left, progress)
+            serves = functools.partial(self._serves, left)
             arrays = self._cache.get(kind, _LAYOUT, make, serves, kept=1)
             numbers = dict(zip(self._files(left).tolist(), left, strict=True))
             members = [numbers.pop(file, None) for file in arrays["files"].tolist()]
@@ -130,10 +128,8 @@ class Finders:
             block = self._segments[number].block(self._name)
             for at in range(0, len(local), step):
                 part = slice(at, at + step)
-                askers, pairs = (
-                    np.repeat(np.arange(n_queries), len(local[part])),
-                    np.tile(local[part], n_queries),
-                )
+                askers = np.repeat(np.arange(n_queries), len(local[part]))
+                pairs = np.tile(local[part], n_queries)
                 scores = np.hstack([scores, block.scores(asked, askers, pairs, tfidf).reshape(n_queries, -1)])
                 best = np.hstack([best, np.tile(rows[places[part]], (n_queries, 1))])
                 if best.shape[1] > count:

@@ -24,10 +24,8 @@ _LISTED = 200  # Keypoints of each picture. With 128, one more small crop in a h
 _ROOM = 4_000_000  # Postings that a small collection may have, by listing more, which finds weaker matches.
 _CELL = 96  # Postings on average, which balances finding a cell against reading it.
 _TRAINING_SHARE, _ROUNDS = 4, 2  # Cells are learnt from every fourth posting.
-_EFFORT, _MOST_PROBES = (
-    0.25,
-    8,
-)  # Of n cells, 1 + effort * sqrt(n) are read. Four times as many find no more.
+_EFFORT = 0.25  # Of n cells, 1 + effort * sqrt(n) are read. Three times as many find no more.
+_MOST_PROBES = 8
 _FARTHEST = 15  # Of a posting's 44 bits. Unrelated keypoints of one word differ in about 20.
 _VOTES = (np.maximum(1 - np.arange(65) / (_FARTHEST + 2), 0) ** 2).astype(np.float32)
 _AHEAD = 6  # Cells.

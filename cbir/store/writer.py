@@ -169,17 +169,13 @@ class Writer:
 
     def _write_catalogue(self) -> None:
         manifest, arrays = self.manifest, self.catalogue.to_arrays()
-        patch = (
-            patch_for(read_data(self.folder, manifest.catalogue), arrays)
-            if manifest.catalogue and manifest.patch
-            else None
-        )
+        patch = None
+        if manifest.catalogue and manifest.patch:
+            patch = patch_for(read_data(self.folder, manifest.catalogue), arrays)
         if patch is None:
             base = with_room(arrays)
-            manifest.catalogue, patch = (
-                write_data(self.folder, base or arrays),
-                base and patch_for(base, arrays),
-            )
+            manifest.catalogue = write_data(self.folder, base or arrays)
+            patch = base and patch_for(base, arrays)
         manifest.patch = write_data(self.folder, patch) if patch else None
 
     def publish(self) -> None:
