@@ -9,10 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from cbir.errors import UsageError
+from cbir.errors import GoneError, UsageError
 from cbir.images.sheet import preview
+from cbir.images.video import picture_at
 from cbir.retrieval.filters import Filters
-from cbir.retrieval.query import Target, check_unchanged, picture_of, row_of
+from cbir.retrieval.query import Target, check_unchanged, names_content, row_of
 from cbir.retrieval.results import Hit, hits_of
 from cbir.store.cache import Cache
 from cbir.store.labels import Labels
@@ -94,9 +95,21 @@ def thumbnail(snapshot: Snapshot, cache: Cache, target: Target, side: int) -> by
     if not 1 <= side <= MAX_THUMBNAIL_SIDE:
         raise UsageError(f"a thumbnail's side is from 1 to {MAX_THUMBNAIL_SIDE}, not {side}")
     row = row_of(snapshot, target)
+    file, time = snapshot.file(row), snapshot.catalogue.time(row)
 
-    def make() -> bytes:
-        return preview(picture_of(snapshot, row, side * side), side)
+    def draw() -> bytes:
+        return preview(picture_at(file.name, time, side * side), side)
 
-    name = f"{snapshot.file(row).fingerprint.to_text()}-{snapshot.catalogue.time(row) or 0}-{side}.jpg"
-    return cache.file(name, make) if side <= _LARGEST_CACHED else make()
+    def draw_if_unchanged() -> bytes:
+        content = draw()
+        check_unchanged(file)
+        return content
+
+    try:
+        if side > _LARGEST_CACHED:
+            return draw_if_unchanged()
+        return cache.file(f"{file.fingerprint.to_text()}-{time or 0}-{side}.jpg", draw_if_unchanged)
+    except GoneError:
+        if names_content(target):
+            raise
+        return draw()

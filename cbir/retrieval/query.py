@@ -10,7 +10,7 @@ import numpy as np
 from cbir.errors import CbirError, GoneError, ImageError, NotIndexedError, UsageError
 from cbir.images.files import content_hash, hash_of, is_same_file
 from cbir.images.fingerprint import content_of
-from cbir.images.load import PIXEL_BUDGET, Box, Picture, Source, load
+from cbir.images.load import Box, Picture, Source, load
 from cbir.images.video import picture_at
 from cbir.retrieval.joining import Codes, stored_codes
 from cbir.store.columns import Column
@@ -110,12 +110,9 @@ def check_unchanged(file: File) -> None:
         raise GoneError(f"{file.name} {fate} since it was indexed; run `cbir index`")
 
 
-def picture_of(snapshot: Snapshot, row: int, budget: int = PIXEL_BUDGET, box: Box | None = None) -> Picture:
-    """Read a row's picture again."""
-    file = snapshot.file(row)
-    picture = picture_at(file.name, snapshot.catalogue.time(row), budget, box)
-    check_unchanged(file)
-    return picture
+def names_content(target: Target) -> bool:
+    """Say whether a target means one very content, and not whatever its file holds now."""
+    return isinstance(target, Item) and target.content is not None
 
 
 def from_rows(snapshot: Snapshot, rows: Array, columns: Sequence[Column]) -> list[Query]:
@@ -166,7 +163,9 @@ def _read(snapshot: Snapshot, source: Source | Item, box: Box | None) -> tuple[P
     if isinstance(source, Item):
         row = row_of(snapshot, source)
         copies = snapshot.copies(snapshot.file(row).fingerprint.content)
-        found = picture_of(snapshot, row, box=box) if box else row
+        found = picture_at(snapshot.path(row), snapshot.catalogue.time(row), box=box) if box else row
+        if box and names_content(source):
+            check_unchanged(snapshot.file(row))
         return found, np.array([row]), copies
     if not isinstance(source, str | os.PathLike):
         copies = (

@@ -131,7 +131,10 @@ def test_a_content_outranks_an_id(client, own_demo):
     with open(first.path, "ab") as file:
         file.write(b"more")
     for what in ("original", "thumbnail"):
-        assert "has changed" in client.get(f"/api/images/{first.id}/{what}").json()["detail"]
+        assert (
+            "has changed"
+            in client.get(f"/api/images/{first.id}/{what}?content={first.content}").json()["detail"]
+        )
 
 
 def test_serve_prints_an_address_that_answers(demo):

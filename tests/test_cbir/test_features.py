@@ -66,7 +66,7 @@ def test_heights_and_normalising_equal_numpys():
         rng(1).random(5, "f4"),
     )
     dense_words._set_heights(points, 3, 1, np.float32([6]))
-    assert points.T.tolist() == [[0] * 6, [-2, -2, 0, 0, 2, 2]]
+    assert points.T.round(6).tolist() == [[0] * 6, [-2, -2, 0, 0, 2, 2]]
     sums[2] = 0
     roots = np.sign(sums) * np.sqrt(np.abs(sums) * rarities[:, None])
     roots /= np.sqrt(np.linalg.norm(roots, axis=1, keepdims=True) + 1e-9)

@@ -26,7 +26,7 @@ def test_cosines_equal_numpys(dtype):
 @pytest.fixture
 def photos(demo, tmp_path, monkeypatch):
     monkeypatch.setattr(merge, "MAX_SEGMENT_ROWS", 30)
-    monkeypatch.setattr(finders, "MOST_ROWS", 70)
+    monkeypatch.setattr(merge, "_TINY", 0)
     for kind in (VectorTree, Postings):
         monkeypatch.setattr(kind, "most_scanned", 8)
     folder = tmp_path / "photos"
@@ -61,6 +61,14 @@ def test_finders_follow_growth_and_removal(photos, tmp_path):
     assert len(collection.search(photos[1], 1000, features="sift")) == len(collection) - 1
     collection.remove(photos[1::2][5:])
     assert not stored(collection)
+
+
+def test_rows_beyond_one_finder_get_another(photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(finders, "MOST_ROWS", 50)
+    collection = Collection.create(tmp_path / "index", "hsv,sift")
+    collection.update(photos)
+    assert "finder.sift.1-2.h5" in stored(collection)
+    assert_agrees_with_exact(collection)
 
 
 def test_a_lost_or_damaged_finder_is_made_again(photos, tmp_path):

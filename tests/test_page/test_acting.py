@@ -95,6 +95,7 @@ def test_a_label_reaches_the_picture_that_was_shown_or_none(page, site, change):
     page.goto(f"#/tag?open={site.key('blobs/1.png')}")
     expect(page.locator(".stage img").last).not_to_have_js_property("naturalWidth", 0)
     if change == "afresh":
+        page.wait_for_load_state("networkidle")  # Until then, the server writes to its cache.
         shutil.rmtree(site.collection.path)
         Collection.create(site.collection.path, "hsv").update(site.photos / "blobs")
     else:
