@@ -1,6 +1,7 @@
-"""Time the page in Chromium: python benchmarks/page.py INDEX
+"""Time the page in Chromium: python benchmarks/page.py INDEX FOLDER
 
-A view has appeared when its first card is in the page. Duplicates and the audit are run once beforehand.
+A view has appeared when its first card is in the page. Each is opened six times, a second apart.
+Duplicates and the audit are those of one indexed FOLDER, and their first time includes the job itself.
 Scrolling moves a quarter of the window at every frame, through 5,000 pictures whose thumbnails are new.
 """
 
@@ -39,7 +40,7 @@ SCROLLING = """() => new Promise((resolve) => {
 })"""
 
 
-def measure(address: str, collection: Collection) -> None:
+def measure(address: str, collection: Collection, folder: Path) -> None:
     keys = [f"{hit.id}-{hit.content}" for hit in collection.browse(offset=500, limit=6)]
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
@@ -51,29 +52,41 @@ def measure(address: str, collection: Collection) -> None:
             "map",
             "tag",
             "tag?open={}",
-            "duplicates",
-            "audit",
+            f"duplicates?folder={folder}",
+            f"audit?folder={folder}",
         )
         for view in views:
             selector = ".stage img" if "open" in view else ".card, .message:not(.waiting)"
             links = [f"#/{view.format(key)}{'&' if '?' in view else '?'}run={key[:8]}" for key in keys]
-            first, *others = (page.evaluate(APPEARING, [link, selector]) for link in links)
+            times = []
+            for link in links:
+                page.wait_for_timeout(1000)
+                times.append(page.evaluate(APPEARING, [link, selector]))
+            first, *others = times
             print(
                 f"{view}: first {first:.0f} ms, then {np.median(others):.0f} and at most {max(others):.0f}",
                 flush=True,
             )
         page.evaluate(APPEARING, ["#/search", ".card"])
-        median, high, worst = np.quantile(page.evaluate(SCROLLING), [0.5, 0.95, 1])
-        print(f"scrolling: frames {median:.0f} ms apart, {high:.0f} at 95%, at most {worst:.0f}")
+        median, high, worst = np.quantile(gaps := page.evaluate(SCROLLING), [0.5, 0.95, 1])
+        print(
+            f"scrolling, {sum(gaps) / 1000:.0f} s: frames {median:.0f} ms apart, {high:.0f} at 95%, at most {worst:.0f}"
+        )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("index", type=Path)
-    index = parser.parse_args().index
+    parser.add_argument("folder", type=Path)
+    given = parser.parse_args()
+    index = given.index
     command = [sys.executable, "-m", "cbir", "serve", "--index", index, "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
-            measure(re.search(r"http\S+", server.stderr.readline())[0], Collection.open(index))
+            measure(
+                re.search(r"http\S+", server.stderr.readline())[0],
+                Collection.open(index),
+                given.folder.resolve(),
+            )
         finally:
             server.kill()

@@ -175,12 +175,16 @@ class Catalogue:
 
     def dated(self, first: datetime, last: datetime, among: Ids) -> Array:
         """Return those of the files that were taken in a span of whole seconds, or else modified."""
-        self.put([file.survey(False) for file in self.files(np.intersect1d(among, self.ids(surveyed=False)))])
-        records = self._records[self._positions(among)]
-        taken = (records["taken"] >= clock_seconds(first)) & (records["taken"] <= clock_seconds(last))
-        modified = records["modified"] // 10**9 * 10**9
-        written = (modified >= _nanoseconds(first)) & (modified <= _nanoseconds(last))
-        return records["id"][np.where(records["has_date"], taken, written)]
+        among, unsurveyed = np.asarray(among, np.int64), self.ids(surveyed=False)
+        self.put([file.survey(False) for file in self.files(unsurveyed[np.isin(unsurveyed, among)])])
+        positions = self._positions(among)
+        taken, modified = (
+            self._records["taken"][positions],
+            self._records["modified"][positions] // 10**9 * 10**9,
+        )
+        is_taken = (taken >= clock_seconds(first)) & (taken <= clock_seconds(last))
+        is_written = (modified >= _nanoseconds(first)) & (modified <= _nanoseconds(last))
+        return np.asarray(among[np.where(self._flags["has_date"][positions], is_taken, is_written)])
 
     def dates(self, ids: Ids) -> Array:
         """Return about when files were taken, or else modified, in seconds. It serves to order them."""

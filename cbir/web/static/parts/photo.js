@@ -1,16 +1,22 @@
 // A picture in a frame, with shapes over it.
 
 import { nameOf, thumbnail } from "../pictures.js";
-import { html, useState } from "../ui.js";
+import { html, useLayoutEffect, useRef, useState } from "../ui.js";
 
-export function Photo({ picture, size = "small", onLoad = undefined }) {
+export function Photo({ picture, size = "small" }) {
   const [broken, setBroken] = useState("");
   const src = thumbnail(picture, size);
+  const image = useRef(/** @type {HTMLImageElement | null} */ (null));
+  // A browser goes on fetching an image that has left the page, which would hold up those in sight.
+  useLayoutEffect(() => {
+    const shown = image.current;
+    return () => shown?.removeAttribute("src");
+  }, [src]);
   if (broken === src)
     return html`<span class="broken">${nameOf(picture)} has changed, or cannot be read</span>`;
   return html`
     <img key=${src} src=${src} alt=${nameOf(picture)} decoding="async" draggable=${false}
-      onLoad=${onLoad} onError=${() => setBroken(src)} />`;
+      ref=${image} onError=${() => setBroken(src)} />`;
 }
 
 /** Drawn in the picture's own pixels, and letterboxed just as the image under it is. */
