@@ -69,9 +69,8 @@ def measure(address: str, collection: Collection, folder: Path) -> None:
             )
         page.evaluate(APPEARING, ["#/search", ".card"])
         median, high, worst = np.quantile(gaps := page.evaluate(SCROLLING), [0.5, 0.95, 1])
-        print(
-            f"scrolling, {sum(gaps) / 1000:.0f} s: frames {median:.0f} ms apart, {high:.0f} at 95%, at most {worst:.0f}"
-        )
+        print(f"scrolling took {sum(gaps) / 1000:.0f} s")
+        print(f"frames {median:.0f} ms apart, {high:.0f} at 95%, at most {worst:.0f}")
 
 
 if __name__ == "__main__":
