@@ -49,6 +49,11 @@ class Hit:
         """This picture as a query."""
         return Item(self.id, self.time)
 
+    @property
+    def file_item(self) -> Item:
+        """This picture's whole file, for as long as it has this very content."""
+        return Item(self.id, None, self.content)
+
     def _repr_html_(self) -> str:
         from cbir.images.sheet import Tile, as_html
 

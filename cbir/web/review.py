@@ -38,7 +38,7 @@ class Review:
         groups = collection.duplicates(filters=filters)
         paths = list({path for group in groups for path in group.paths})
         hits = filter(None, collection.lookup_many(paths))
-        return cls(groups, {hit.path: Item(hit.id, None, hit.content) for hit in hits}, away)
+        return cls(groups, {hit.path: hit.file_item for hit in hits}, away)
 
     def is_stale(self) -> bool:
         """Say whether files that could not be compared have come back."""

@@ -62,7 +62,7 @@ def _names_in_archive(paths: list[str]) -> list[str]:
 
 def _archive(collection: Collection, hits: list[Hit], n_unknown: int) -> Iterator[bytes]:
     """Stream a ZIP file, so that any number of files takes no memory."""
-    files, outlet = {hit.path: Item(hit.id, None, hit.content) for hit in hits}, _Outlet()
+    files, outlet = {hit.path: hit.file_item for hit in hits}, _Outlet()
     left_out = [f"{n_unknown} have left the index"] if n_unknown else []
     with zipfile.ZipFile(outlet, "w") as archive:
         for item, name in zip(files.values(), _names_in_archive(list(files)), strict=True):

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
 from cbir.collection import Collection
-from cbir.retrieval.query import Item, Target
+from cbir.retrieval.query import Target
 from cbir.retrieval.results import Hit
 from cbir.store.labels import clean_labels
 from cbir.web.api.messages import Indexed, ItemInPath, Strict, json_response
@@ -62,9 +62,7 @@ def routes(collection: Collection) -> APIRouter:
     def change_labels(body: ChangesBody) -> Response:
         """Add and remove labels. A picture that has left the index is passed over, and gets null."""
         hits = collection.lookup_many([change.item() for change in body.changes])
-        files = [
-            Item(hit.id, None, hit.content) if hit else None for hit in hits
-        ]  # A video's frames share its labels.
+        files = [hit.file_item if hit else None for hit in hits]  # A video's frames share its labels.
         add: dict[Target, list[str]] = defaultdict(list)
         remove: dict[Target, list[str]] = defaultdict(list)
         for file, change in zip(files, body.changes, strict=True):
